@@ -1,0 +1,103 @@
+// What each operation is asked to do, and the memory it works on. Every back end takes these.
+//
+// Buffers are compact and row-major, with the batch flattened into one leading dimension. They
+// need only the alignment of their scalar type, and no output overlaps an input. Every element of
+// an output is written. An output marked optional may be null.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+
+namespace jaxlinalg {
+
+enum class Dtype { kFloat32, kFloat64, kComplex64, kComplex128 };
+enum class Precision { kFull, kFast };
+
+// A valid problem that this back end, or this device, has no kernel for.
+struct Unsupported : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// How a back end will solve a problem.
+struct Plan {
+  std::string route;
+  std::size_t workspace_per_matrix = 0;  // in bytes
+};
+
+struct Workspace {
+  void* data = nullptr;
+  std::size_t bytes = 0;
+};
+
+using Stream = void*;  // a cudaStream_t; the host's back end ignores it
+
+struct Cholesky {
+  Dtype dtype;
+  Precision precision;
+  std::int64_t batch, n;
+  bool upper;
+
+  struct Buffers {
+    const void* a;       // [batch, n, n]
+    void* factor;        // [batch, n, n]
+    std::int32_t* info;  // [batch], optional
+  };
+};
+
+// k = min(rows, cols). `q_cols` is k, `rows` for the complete form, or 0 for R alone.
+struct Qr {
+  Dtype dtype;
+  Precision precision;
+  std::int64_t batch, rows, cols, q_cols;
+
+  struct Buffers {
+    const void* a;  // [batch, rows, cols]
+    void* q;        // [batch, rows, q_cols]
+    void* r;        // [batch, max(k, q_cols), cols]
+  };
+};
+
+struct Geqrf {
+  Dtype dtype;
+  Precision precision;
+  std::int64_t batch, rows, cols;
+
+  struct Buffers {
+    const void* a;  // [batch, rows, cols]
+    void* h;        // [batch, rows, cols]
+    void* tau;      // [batch, min(rows, cols)]
+  };
+};
+
+// The first min(rows, cols) columns of the product of `reflectors` <= min(rows, cols) reflectors.
+// Only the part of `h` below the diagonal, in its first `reflectors` columns, is read.
+struct HouseholderProduct {
+  Dtype dtype;
+  Precision precision;
+  std::int64_t batch, rows, cols, reflectors;
+
+  struct Buffers {
+    const void* h;    // [batch, rows, cols]
+    const void* tau;  // [batch, reflectors]
+    void* q;          // [batch, rows, min(rows, cols)]
+  };
+};
+
+struct Eigh {
+  Dtype dtype;
+  Precision precision;
+  std::int64_t batch, n;
+  bool upper;
+  bool vectors;
+
+  struct Buffers {
+    const void* a;       // [batch, n, n]
+    void* values;        // [batch, n], real
+    void* vectors;       // [batch, n, n]; null unless `vectors`
+    std::int32_t* info;  // [batch], optional: 0, or 1 for a matrix that failed
+  };
+};
+
+}  // namespace jaxlinalg

@@ -1,0 +1,24 @@
+// The CUDA back end's entry points. This header needs no CUDA compiler.
+//
+// `plan` needs no device. `run` enqueues its kernels on `stream`, on the current device, and
+// returns without waiting. Both throw Unsupported for a size that has no kernel, and `run` throws
+// std::runtime_error when a launch fails. The batch and the matrix's sides must be positive.
+#pragma once
+
+#include "core/problems.h"
+
+namespace jaxlinalg::cuda {
+
+Plan plan(const Cholesky&);
+Plan plan(const Qr&);
+Plan plan(const Geqrf&);
+Plan plan(const HouseholderProduct&);
+Plan plan(const Eigh&);
+
+void run(const Cholesky&, const Cholesky::Buffers&, Workspace, Stream);
+void run(const Qr&, const Qr::Buffers&, Workspace, Stream);
+void run(const Geqrf&, const Geqrf::Buffers&, Workspace, Stream);
+void run(const HouseholderProduct&, const HouseholderProduct::Buffers&, Workspace, Stream);
+void run(const Eigh&, const Eigh::Buffers&, Workspace, Stream);
+
+}  // namespace jaxlinalg::cuda
