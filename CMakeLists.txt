@@ -1,0 +1,100 @@
+cmake_minimum_required(VERSION 3.25)
+project(jaxlinalg LANGUAGES CXX)
+
+set(JAXLINALG_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF or AUTO (if nvcc is found)")
+option(JAXLINALG_EMULATOR "Build the tests' module that runs the CUDA sources on the host" OFF)
+set(JAXLINALG_HEADERS_PYTHON "" CACHE FILEPATH
+    "The Python whose jaxlib and apache-tvm-ffi give the headers, if not the target one")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+foreach(language CXX CUDA)
+  set(CMAKE_${language}_STANDARD 20)
+  set(CMAKE_${language}_STANDARD_REQUIRED ON)
+  # The CUDA and emulator modules define the same symbols, and may share a process.
+  set(CMAKE_${language}_VISIBILITY_PRESET hidden)
+endforeach()
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+include_directories(${PROJECT_SOURCE_DIR})
+
+find_package(Threads REQUIRED)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+
+function(find_python_package result python package)
+  execute_process(
+    COMMAND ${python} -c
+            "import importlib.util as u; print(u.find_spec('${package}').submodule_search_locations[0])"
+    OUTPUT_VARIABLE directory OUTPUT_STRIP_TRAILING_WHITESPACE RESULT_VARIABLE failed ERROR_QUIET)
+  if(failed)
+    message(FATAL_ERROR "${python} cannot import ${package}: see build-system in pyproject.toml")
+  endif()
+  set(${result} ${directory} PARENT_SCOPE)
+endfunction()
+
+if(NOT JAXLINALG_HEADERS_PYTHON)
+  set(JAXLINALG_HEADERS_PYTHON ${Python_EXECUTABLE})
+endif()
+find_python_package(jaxlib_directory ${JAXLINALG_HEADERS_PYTHON} jaxlib)
+find_python_package(dlpack_directory ${JAXLINALG_HEADERS_PYTHON} tvm_ffi)
+find_python_package(nanobind_directory ${Python_EXECUTABLE} nanobind)
+find_package(nanobind CONFIG REQUIRED PATHS ${nanobind_directory}/cmake NO_DEFAULT_PATH)
+
+# Builds jaxlinalg._<backend> from the shared binding sources and bindings/backends/<backend>.h.
+function(add_backend_module backend)
+  set(module _${backend})
+  nanobind_add_module(${module} NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN jaxlinalg_${backend}
+    bindings/kernels.cpp bindings/launch.cpp bindings/module.cpp bindings/xla.cpp
+    bindings/backends/${backend}.cpp)
+  target_compile_definitions(${module} PRIVATE
+    JAXLINALG_MODULE=${module} JAXLINALG_BACKEND_HEADER="bindings/backends/${backend}.h")
+  target_compile_options(${module} PRIVATE -Wall -Wextra)
+  target_include_directories(${module} SYSTEM PRIVATE
+    ${jaxlib_directory}/include ${dlpack_directory}/include)
+  target_link_libraries(${module} PRIVATE ${ARGN})
+  if(LINUX)
+    # Keeps the static CUDA runtime apart from the frameworks' own.
+    target_link_options(${module} PRIVATE LINKER:--exclude-libs,ALL)
+  endif()
+  install(TARGETS ${module} LIBRARY DESTINATION jaxlinalg)
+endfunction()
+
+add_subdirectory(cpu)
+add_backend_module(cpu jaxlinalg_cpu)
+
+if(JAXLINALG_CUDA STREQUAL AUTO)
+  find_program(JAXLINALG_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda
+               PATH_SUFFIXES bin)
+  if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+    if(JAXLINALG_NVCC)
+      set(CMAKE_CUDA_COMPILER ${JAXLINALG_NVCC} CACHE FILEPATH "The CUDA compiler" FORCE)
+    else()
+      message(WARNING "nvcc was not found: building jaxlinalg for the CPU alone")
+      set(JAXLINALG_CUDA OFF)
+    endif()
+  endif()
+endif()
+
+if(JAXLINALG_CUDA)
+  if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    # sm_90a code runs on Hopper alone, so later cards compile the PTX of plain sm_90.
+    set(CMAKE_CUDA_ARCHITECTURES 80-real 90a-real 90-virtual)
+  endif()
+  enable_language(CUDA)
+  find_package(CUDAToolkit REQUIRED)
+  add_subdirectory(cuda)
+  add_backend_module(cuda jaxlinalg_cuda CUDA::cudart_static)
+  list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
+  set_source_files_properties(bindings/backends/cuda.cpp PROPERTIES
+    COMPILE_DEFINITIONS JAXLINALG_CUDA_ARCHITECTURES="${architectures}")
+endif()
+
+if(JAXLINALG_EMULATOR)
+  if(SKBUILD_STATE STREQUAL wheel)
+    message(FATAL_ERROR "The emulator is a test tool: build it in an editable install, not a wheel")
+  endif()
+  add_subdirectory(tests/emulator)
+  add_backend_module(emulator jaxlinalg_emulated)
+endif()

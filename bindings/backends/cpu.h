@@ -1,0 +1,20 @@
+// jaxlinalg._cpu: SciPy's LAPACK.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include "bindings/backends/host.h"
+#include "cpu/launchers.h"
+
+namespace jaxlinalg::bindings::backend {
+
+using cpu::plan;
+using cpu::run;
+
+struct Scope : DefaultFloatingPoint {
+  explicit Scope(int /*device*/ = 0) {}
+};
+
+void define(nanobind::module_& module);
+
+}  // namespace jaxlinalg::bindings::backend

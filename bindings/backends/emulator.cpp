@@ -1,0 +1,19 @@
+#include "bindings/backends/emulator.h"
+
+#include "tests/emulator/emulator.h"
+
+namespace nb = nanobind;
+
+namespace jaxlinalg::bindings::backend {
+
+void define(nb::module_& module) {
+  module.def(
+      "configure",
+      [](bool reverse_order, std::size_t shared_bytes) {
+        Scope scope;
+        emulator::configure(reverse_order, shared_bytes);
+      },
+      nb::arg("reverse_order"), nb::arg("shared_bytes"), nb::call_guard<nb::gil_scoped_release>());
+}
+
+}  // namespace jaxlinalg::bindings::backend

@@ -1,0 +1,28 @@
+// jaxlinalg._emulator, for tests only: the CUDA sources compiled for the host, on host memory.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <mutex>
+
+#include "bindings/backends/host.h"
+#include "cuda/launchers.h"
+
+namespace jaxlinalg::bindings::backend {
+
+using cuda::plan;
+using cuda::run;
+
+// There is one emulated device, and it runs one call at a time.
+class Scope : DefaultFloatingPoint {
+ public:
+  explicit Scope(int /*device*/ = 0) {}
+
+ private:
+  static inline std::mutex device_;
+  std::lock_guard<std::mutex> lock_{device_};
+};
+
+void define(nanobind::module_& module);
+
+}  // namespace jaxlinalg::bindings::backend

@@ -1,0 +1,26 @@
+// What the back ends that work on host memory share.
+#pragma once
+
+#include <dlpack/dlpack.h>
+
+#include <cfenv>
+
+namespace jaxlinalg::bindings::backend {
+
+constexpr bool serves(DLDeviceType device) { return device == kDLCPU || device == kDLCUDAHost; }
+
+// XLA's threads flush subnormal numbers to zero, which would give JAX other bits than PyTorch.
+class DefaultFloatingPoint {
+ public:
+  DefaultFloatingPoint() {
+    std::fegetenv(&saved_);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  DefaultFloatingPoint(const DefaultFloatingPoint&) = delete;
+  ~DefaultFloatingPoint() { std::fesetenv(&saved_); }
+
+ private:
+  std::fenv_t saved_;
+};
+
+}  // namespace jaxlinalg::bindings::backend

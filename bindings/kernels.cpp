@@ -1,0 +1,94 @@
+// Each kernel's description: how a call's shapes, options and addresses make its problem and its
+// buffers. The order of the operands and results is that of jaxlinalg/_operations.py.
+#include "bindings/kernels.h"
+
+#include <utility>
+
+#include JAXLINALG_BACKEND_HEADER
+
+namespace jaxlinalg::bindings {
+namespace {
+
+Dtype dtype(const Item& item) {
+  const DLDataType type = item.type.dlpack;
+  if (type.code == kDLFloat && type.bits == 32) return Dtype::kFloat32;
+  if (type.code == kDLFloat && type.bits == 64) return Dtype::kFloat64;
+  if (type.code == kDLComplex) return type.bits == 64 ? Dtype::kComplex64 : Dtype::kComplex128;
+  throw std::invalid_argument("no factorization takes dtype " + std::string(item.type.name));
+}
+
+Precision precision(const Call& call) {
+  return call.option("precision") != 0 ? Precision::kFast : Precision::kFull;
+}
+
+std::int64_t rows(const Item& matrix) { return matrix.shape.at(0); }
+std::int64_t cols(const Item& matrix) { return matrix.shape.at(1); }
+
+// a -> factor[, info]
+auto cholesky(const Call& call, const Addresses& at) {
+  const Item& a = call.operands.at(0);
+  return std::pair(
+      Cholesky{dtype(a), precision(call), call.batch, rows(a), call.option("upper") != 0},
+      Cholesky::Buffers{at.operand(0), at.result(0), at.result<std::int32_t>(1)});
+}
+
+// a -> [q, ]r
+auto qr(const Call& call, const Addresses& at) {
+  const Item& a = call.operands.at(0);
+  const bool with_q = call.results.size() > 1;
+  const std::int64_t q_cols = with_q ? cols(call.results[0]) : 0;
+  return std::pair(
+      Qr{dtype(a), precision(call), call.batch, rows(a), cols(a), q_cols},
+      Qr::Buffers{at.operand(0), with_q ? at.result(0) : nullptr, at.result(with_q ? 1 : 0)});
+}
+
+// a -> h, tau
+auto geqrf(const Call& call, const Addresses& at) {
+  const Item& a = call.operands.at(0);
+  return std::pair(Geqrf{dtype(a), precision(call), call.batch, rows(a), cols(a)},
+                   Geqrf::Buffers{at.operand(0), at.result(0), at.result(1)});
+}
+
+// h, tau -> q
+auto householder_product(const Call& call, const Addresses& at) {
+  const Item& h = call.operands.at(0);
+  const std::int64_t reflectors = call.operands.at(1).shape.at(0);
+  return std::pair(
+      HouseholderProduct{dtype(h), precision(call), call.batch, rows(h), cols(h), reflectors},
+      HouseholderProduct::Buffers{at.operand(0), at.operand(1), at.result(0)});
+}
+
+// a -> values[, vectors[, info]]
+auto eigh(const Call& call, const Addresses& at) {
+  const Item& a = call.operands.at(0);
+  const bool upper = call.option("UPLO") != 0, vectors = call.results.size() > 1;
+  return std::pair(
+      Eigh{dtype(a), precision(call), call.batch, rows(a), upper, vectors},
+      Eigh::Buffers{at.operand(0), at.result(0), at.result(1), at.result<std::int32_t>(2)});
+}
+
+template <auto describe>
+constexpr Kernel kernel(std::string_view name) {
+  return {name, [](const Call& call) { return backend::plan(describe(call, {}).first); },
+          [](const Call& call, const Addresses& at, Workspace workspace, Stream stream) {
+            const auto [problem, buffers] = describe(call, at);
+            backend::run(problem, buffers, workspace, stream);
+          }};
+}
+
+constexpr Kernel kKernels[] = {
+    kernel<cholesky>("cholesky"), kernel<qr>("qr"),
+    kernel<geqrf>("geqrf"),       kernel<householder_product>("householder_product"),
+    kernel<eigh>("eigh"),
+};
+
+}  // namespace
+
+const Kernel& find_kernel(std::string_view name) {
+  for (const Kernel& kernel : kKernels) {
+    if (kernel.name == name) return kernel;
+  }
+  throw std::invalid_argument("no kernel is called " + std::string(name));
+}
+
+}  // namespace jaxlinalg::bindings

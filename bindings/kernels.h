@@ -1,0 +1,19 @@
+// The back end's launchers, by name.
+#pragma once
+
+#include <string_view>
+
+#include "bindings/call.h"
+#include "core/problems.h"
+
+namespace jaxlinalg::bindings {
+
+struct Kernel {
+  std::string_view name;
+  Plan (*plan)(const Call&);
+  void (*run)(const Call&, const Addresses&, Workspace, Stream);
+};
+
+const Kernel& find_kernel(std::string_view name);
+
+}  // namespace jaxlinalg::bindings

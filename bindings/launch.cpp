@@ -1,0 +1,182 @@
+#include "bindings/launch.h"
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <array>
+#include <numeric>
+
+#include "bindings/kernels.h"
+
+#include JAXLINALG_BACKEND_HEADER
+
+namespace nb = nanobind;
+
+namespace jaxlinalg::bindings {
+namespace {
+
+constexpr std::size_t kMaxArrays = 16;
+
+using ShapeAndDtype = std::pair<std::vector<std::int64_t>, std::string>;
+
+std::vector<Item> items(const std::vector<ShapeAndDtype>& specs) {
+  std::vector<Item> result;
+  for (const auto& [shape, dtype] : specs) result.push_back({element_type(dtype), shape});
+  return result;
+}
+
+std::int64_t product(std::span<const std::int64_t> shape) {
+  return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies<>());
+}
+
+bool is_compact(const DLTensor& tensor) {
+  if (!tensor.strides) return true;
+  std::int64_t stride = 1;
+  for (int axis = tensor.ndim - 1; axis >= 0; --axis) {
+    if (tensor.shape[axis] != 1 && tensor.strides[axis] != stride) return false;
+    stride *= tensor.shape[axis];
+  }
+  return true;
+}
+
+// The table of DLPack's C exchange API in `capsule`, or null if it holds none that we can use.
+const DLPackExchangeAPI* exchange_table(nb::handle capsule) {
+  constexpr const char* kName = "dlpack_exchange_api";
+  if (!PyCapsule_IsValid(capsule.ptr(), kName)) return nullptr;
+  auto* header = static_cast<DLPackExchangeAPIHeader*>(PyCapsule_GetPointer(capsule.ptr(), kName));
+  while (header && header->version.major != DLPACK_MAJOR_VERSION) header = header->prev_api;
+  const auto* table = reinterpret_cast<const DLPackExchangeAPI*>(header);
+  return table && table->dltensor_from_py_object_no_sync ? table : nullptr;
+}
+
+// Both ways to run take the operands, the results and, if the plan asks for one, the workspace.
+class Launch {
+ public:
+  Launch(std::string function, const std::string& kernel, std::int64_t batch,
+         const std::vector<ShapeAndDtype>& operands, const std::vector<ShapeAndDtype>& results,
+         Options options)
+      : function_(std::move(function)),
+        kernel_(find_kernel(kernel)),
+        call_{batch, items(operands), items(results), std::move(options)},
+        plan_(kernel_.plan(call_)) {
+    for (const auto* group : {&call_.operands, &call_.results}) {
+      for (const Item& item : *group) expected_.push_back({item.type, batch * product(item.shape)});
+    }
+    if (const std::int64_t bytes = plan_.workspace_per_matrix) {
+      expected_.push_back({element_type("uint8"), batch * bytes});
+    }
+    require(expected_.size() <= kMaxArrays, "too many arrays for one kernel");
+  }
+
+  const std::string& route() const { return plan_.route; }
+  std::size_t workspace_per_matrix() const { return plan_.workspace_per_matrix; }
+
+  // Borrows the arrays through their library's C exchange API, and runs on its current stream.
+  void run_exchanged(nb::handle capsule, const nb::list& arrays) const {
+    const DLPackExchangeAPI* table = exchange_table(capsule);
+    require(table, "not a DLPack exchange API");
+    const Placed placed = place(arrays.size(), [&](std::size_t i) {
+      DLTensor tensor;
+      if (table->dltensor_from_py_object_no_sync(arrays[i].ptr(), &tensor))
+        throw nb::python_error();
+      return tensor;
+    });
+    Stream stream = nullptr;
+    if (table->current_work_stream(placed.device.device_type, placed.device.device_id, &stream)) {
+      throw nb::python_error();
+    }
+    start(placed, stream);
+  }
+
+  // Takes anything that offers `__dlpack__`, and DLPack capsules.
+  void run(const std::vector<nb::ndarray<nb::ro>>& arrays, std::uintptr_t stream) const {
+    const Placed placed = place(arrays.size(), [&](std::size_t i) {
+      const auto& array = arrays[i];
+      return DLTensor{
+          .data = const_cast<void*>(array.data()),
+          .device = {static_cast<DLDeviceType>(array.device_type()), array.device_id()},
+          .ndim = static_cast<std::int32_t>(array.ndim()),
+          .dtype = {array.dtype().code, array.dtype().bits, array.dtype().lanes},
+          .shape = const_cast<std::int64_t*>(array.shape_ptr()),
+          .strides = const_cast<std::int64_t*>(array.stride_ptr()),
+          .byte_offset = 0,
+      };
+    });
+    start(placed, reinterpret_cast<Stream>(stream));
+  }
+
+ private:
+  struct Expected {
+    ElementType type;
+    std::int64_t elements;
+  };
+
+  struct Placed {
+    std::array<void*, kMaxArrays> addresses;
+    DLDevice device;
+  };
+
+  void require(bool condition, const char* complaint) const {
+    if (!condition) throw std::invalid_argument(function_ + ": " + complaint);
+  }
+
+  // Collects the arrays' addresses, and checks that the kernel will stay inside each.
+  template <typename Borrow>
+  Placed place(std::size_t count, Borrow borrow) const {
+    require(count == expected_.size(), "the number of arrays is not the planned one");
+    Placed placed{};
+    for (std::size_t i = 0; i < count; ++i) {
+      const DLTensor tensor = borrow(i);
+      const auto& [type, elements] = expected_[i];
+      if (i == 0) placed.device = tensor.device;
+      require(backend::serves(tensor.device.device_type) &&
+                  tensor.device.device_id == placed.device.device_id,
+              "an array is on the wrong device");
+      require(tensor.dtype.code == type.dlpack.code && tensor.dtype.bits == type.dlpack.bits &&
+                  product({tensor.shape, tensor.shape + tensor.ndim}) == elements,
+              "an array does not have the planned dtype and size");
+      require(tensor.data && is_compact(tensor), "an array is not compact, or has no memory");
+      placed.addresses[i] = static_cast<char*>(tensor.data) + tensor.byte_offset;
+    }
+    return placed;
+  }
+
+  void start(const Placed& placed, Stream stream) const {
+    const std::span<void* const> all(placed.addresses);
+    const std::size_t operands = call_.operands.size(), results = call_.results.size();
+    Workspace workspace;
+    if (plan_.workspace_per_matrix) {
+      workspace = {all[operands + results], call_.batch * plan_.workspace_per_matrix};
+    }
+    nb::gil_scoped_release release;
+    backend::Scope scope(placed.device.device_id);
+    kernel_.run(call_, {all.first(operands), all.subspan(operands, results)}, workspace, stream);
+  }
+
+  std::string function_;
+  const Kernel& kernel_;
+  Call call_;
+  Plan plan_;
+  std::vector<Expected> expected_;
+};
+
+}  // namespace
+
+void define_launch(nb::module_& module) {
+  nb::class_<Launch>(module, "Launch")
+      .def(
+          nb::init<std::string, const std::string&, std::int64_t, const std::vector<ShapeAndDtype>&,
+                   const std::vector<ShapeAndDtype>&, Options>())
+      .def_prop_ro("route", &Launch::route)
+      .def_prop_ro("workspace_per_matrix", &Launch::workspace_per_matrix)
+      .def("run", &Launch::run)
+      .def("run_exchanged", &Launch::run_exchanged);
+  module.def(
+      "accepts_exchange_api", [](nb::handle capsule) { return exchange_table(capsule) != nullptr; },
+      nb::arg().none());
+}
+
+}  // namespace jaxlinalg::bindings

@@ -1,0 +1,32 @@
+// The extension module of one back end, which CMake names in JAXLINALG_BACKEND_HEADER. That header
+// declares, in jaxlinalg::bindings::backend:
+//   plan, run   the launchers
+//   serves      whether they work on the memory of a DLPack device type
+//   Scope       readies the calling thread for a launch on the given device, or the current one
+//   define      adds the back end's own functions to the module
+#include <nanobind/nanobind.h>
+
+#include "bindings/launch.h"
+#include "bindings/xla.h"
+#include "core/problems.h"
+
+#include JAXLINALG_BACKEND_HEADER
+
+namespace nb = nanobind;
+
+NB_MODULE(JAXLINALG_MODULE, module) {
+  namespace bindings = jaxlinalg::bindings;
+
+  // The frameworks' registries keep cached launches alive past the interpreter's end.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator([](const std::exception_ptr& exception, void*) {
+    try {
+      std::rethrow_exception(exception);
+    } catch (const jaxlinalg::Unsupported& error) {
+      PyErr_SetString(PyExc_NotImplementedError, error.what());
+    }
+  });
+  bindings::define_launch(module);
+  module.attr("xla_handler") = nb::capsule(bindings::xla_handler());
+  bindings::backend::define(module);
+}

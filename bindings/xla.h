@@ -1,0 +1,13 @@
+// The XLA entry point: one FFI handler that serves every kernel.
+#pragma once
+
+namespace jaxlinalg::bindings {
+
+// An XLA_FFI_Handler*. Its custom calls have these attributes:
+//   kernel      string: the kernel's name
+//   batch_rank  i64: how many leading dimensions of every array are the batch
+//   workspace   bool: whether the last result is the workspace
+//   options     dictionary of f64
+void* xla_handler();
+
+}  // namespace jaxlinalg::bindings

@@ -1,0 +1,59 @@
+#include "cpu/lapack.h"
+#include "cpu/launchers.h"
+#include "cpu/matrix.h"
+#include "cpu/parallel.h"
+
+namespace jaxlinalg::cpu {
+namespace {
+
+// Leaves L in the lower triangle of `l`. Returns 0, or the order of the first minor that fails.
+template <typename T>
+Index factor(const T* a, bool upper, Matrix<T>& l) {
+  const Index n = l.rows();
+  Index good = l.load_hermitian(a, upper);
+  Index info = 0;
+  Lapack<T>::potrf("L", &good, l.data(), &n, &info);
+  if (info != 0) good = info - 1;
+  // An overflow can make a pivot NaN, which some builds of potrf let pass.
+  for (Index i = 0; i < good; ++i) {
+    if (!is_finite(l(i, i))) return i + 1;
+  }
+  return good == n ? 0 : good + 1;
+}
+
+template <typename T>
+void store_factor(const Matrix<T>& l, bool upper, T* out) {
+  const Index n = l.rows();
+  for_each_entry(n, n, [&](Index i, Index j) {
+    if (upper && i != j) {
+      out[i * n + j] = j > i ? conjugate(l(j, i)) : T(0);
+    } else {
+      out[i * n + j] = j <= i ? l(i, j) : T(0);
+    }
+  });
+}
+
+}  // namespace
+
+Plan plan(const Cholesky&) { return {"lapack potrf"}; }
+
+void run(const Cholesky& problem, const Cholesky::Buffers& buffers, Workspace, Stream) {
+  const Index n = problem.n;
+  dispatch(problem.dtype, [&]<typename T>() {
+    split_batch(problem.batch, n, n, [&](Index first, Index last) {
+      Matrix<T> l(n, n);
+      for (Index b = first; b < last; ++b) {
+        T* out = static_cast<T*>(buffers.factor) + b * n * n;
+        const Index info = factor(static_cast<const T*>(buffers.a) + b * n * n, problem.upper, l);
+        if (info == 0) {
+          store_factor(l, problem.upper, out);
+        } else {
+          fill_nan(out, n * n);
+        }
+        if (buffers.info) buffers.info[b] = static_cast<std::int32_t>(info);
+      }
+    });
+  });
+}
+
+}  // namespace jaxlinalg::cpu

@@ -1,0 +1,172 @@
+// QR in its three forms: explicit, compact, and Q from the compact form.
+#include "cpu/lapack.h"
+#include "cpu/launchers.h"
+#include "cpu/matrix.h"
+#include "cpu/parallel.h"
+
+namespace jaxlinalg::cpu {
+namespace {
+
+// A matrix in LAPACK's compact form, with room to grow into `q_cols` columns of Q.
+template <typename T>
+class Reflectors {
+ public:
+  Reflectors(Index rows, Index cols, Index count, Index q_cols)
+      : rows_(rows),
+        cols_(cols),
+        count_(count),
+        q_cols_(q_cols),
+        h_(rows, std::max(cols, q_cols)),
+        tau_(count),
+        work_(work_size(std::max(cols, q_cols))),
+        scales_(cols) {}
+
+  // Factors the row-major `a`. Returns false if it is not finite.
+  bool factor(const T* a) {
+    if (!copy_in(a, [](Index, Index) { return true; })) return false;
+    for (Index j = 0; j < cols_; ++j) {
+      scales_[j] = safe_scale(j);
+      scale(j, rows_, scales_[j]);
+    }
+    const Index work = work_.size();
+    Index info = 0;
+    Lapack<T>::geqrf(&rows_, &cols_, h_.data(), &rows_, tau_.data(), work_.data(), &work, &info);
+    // Scaling a column scales that column of R, and leaves the reflectors alone.
+    for (Index j = 0; j < cols_; ++j) scale(j, std::min(j + 1, rows_), 1 / scales_[j]);
+    return true;
+  }
+
+  // Takes a compact form. Returns false if the part that matters is not finite.
+  bool load(const T* h, const T* tau) {
+    std::copy_n(tau, count_, tau_.data());
+    return std::all_of(tau, tau + count_, is_finite<T>) &&
+           copy_in(h, [&](Index i, Index j) { return i > j && j < count_; });
+  }
+
+  void store_compact(T* h, T* tau) const {
+    h_.store(h, cols_);
+    std::copy_n(tau_.data(), count_, tau);
+  }
+
+  void store_r(T* r, Index r_rows) const {
+    for_each_entry(r_rows, cols_,
+                   [&](Index i, Index j) { r[i * cols_ + j] = j >= i ? h_(i, j) : T(0); });
+  }
+
+  // Overwrites the compact form.
+  void store_q(T* q) {
+    const Index work = work_.size();
+    Index info = 0;
+    Lapack<T>::ungqr(&rows_, &q_cols_, &count_, h_.data(), &rows_, tau_.data(), work_.data(), &work,
+                     &info);
+    h_.store(q, q_cols_);
+  }
+
+ private:
+  // LAPACK needs one entry per column, and narrows its blocks to fit what it gets.
+  static Index work_size(Index cols) {
+    return std::max(cols, std::min<Index>(cols * kLapackBlock, 1 << 24));
+  }
+
+  // Copies the entries that `is_read` and zeroes the rest. Returns whether all are finite.
+  template <typename IsRead>
+  bool copy_in(const T* a, IsRead is_read) {
+    bool finite = true;
+    for_each_entry(rows_, cols_, [&](Index i, Index j) {
+      h_(i, j) = is_read(i, j) ? a[i * cols_ + j] : T(0);
+      finite &= is_finite(h_(i, j));
+    });
+    return finite;
+  }
+
+  // The power of two that moves column j away from the ends of the dtype's range, where applying
+  // a reflector overflows or loses digits although the results are representable.
+  Real<T> safe_scale(Index j) const {
+    using Limits = std::numeric_limits<Real<T>>;
+    constexpr Real<T> kMargin = 1 / Limits::epsilon();
+    Real<T> largest = 0;
+    for (Index i = 0; i < rows_; ++i) {
+      largest = std::max({largest, std::abs(std::real(h_(i, j))), std::abs(std::imag(h_(i, j)))});
+    }
+    if (largest > Limits::max() / kMargin) return 1 / kMargin;
+    if (largest < Limits::min() * kMargin) return kMargin * kMargin;
+    return 1;
+  }
+
+  void scale(Index j, Index rows, Real<T> factor) {
+    if (factor == 1) return;
+    for (Index i = 0; i < rows; ++i) h_(i, j) *= factor;
+  }
+
+  Index rows_, cols_, count_, q_cols_;
+  Matrix<T> h_;
+  Scratch<T> tau_, work_;
+  Scratch<Real<T>> scales_;
+};
+
+}  // namespace
+
+Plan plan(const Qr& problem) { return {problem.q_cols ? "lapack geqrf+ungqr" : "lapack geqrf"}; }
+Plan plan(const Geqrf&) { return {"lapack geqrf"}; }
+Plan plan(const HouseholderProduct&) { return {"lapack ungqr"}; }
+
+void run(const Qr& problem, const Qr::Buffers& buffers, Workspace, Stream) {
+  const Index m = problem.rows, n = problem.cols, k = std::min(m, n);
+  const Index q_cols = problem.q_cols, r_rows = std::max(k, q_cols);
+  dispatch(problem.dtype, [&]<typename T>() {
+    split_batch(problem.batch, m, std::max(n, q_cols), [&](Index first, Index last) {
+      Reflectors<T> reflectors(m, n, k, q_cols);
+      for (Index b = first; b < last; ++b) {
+        T* q = static_cast<T*>(buffers.q) + b * m * q_cols;
+        T* r = static_cast<T*>(buffers.r) + b * r_rows * n;
+        if (reflectors.factor(static_cast<const T*>(buffers.a) + b * m * n)) {
+          reflectors.store_r(r, r_rows);
+          if (q_cols > 0) reflectors.store_q(q);
+        } else {
+          fill_nan(r, r_rows * n);
+          fill_nan(q, m * q_cols);
+        }
+      }
+    });
+  });
+}
+
+void run(const Geqrf& problem, const Geqrf::Buffers& buffers, Workspace, Stream) {
+  const Index m = problem.rows, n = problem.cols, k = std::min(m, n);
+  dispatch(problem.dtype, [&]<typename T>() {
+    split_batch(problem.batch, m, n, [&](Index first, Index last) {
+      Reflectors<T> reflectors(m, n, k, 0);
+      for (Index b = first; b < last; ++b) {
+        T* h = static_cast<T*>(buffers.h) + b * m * n;
+        T* tau = static_cast<T*>(buffers.tau) + b * k;
+        if (reflectors.factor(static_cast<const T*>(buffers.a) + b * m * n)) {
+          reflectors.store_compact(h, tau);
+        } else {
+          fill_nan(h, m * n);
+          fill_nan(tau, k);
+        }
+      }
+    });
+  });
+}
+
+void run(const HouseholderProduct& problem, const HouseholderProduct::Buffers& buffers, Workspace,
+         Stream) {
+  const Index m = problem.rows, n = problem.cols, k = std::min(m, n), count = problem.reflectors;
+  dispatch(problem.dtype, [&]<typename T>() {
+    split_batch(problem.batch, m, n, [&](Index first, Index last) {
+      Reflectors<T> reflectors(m, n, count, k);
+      for (Index b = first; b < last; ++b) {
+        T* q = static_cast<T*>(buffers.q) + b * m * k;
+        if (reflectors.load(static_cast<const T*>(buffers.h) + b * m * n,
+                            static_cast<const T*>(buffers.tau) + b * count)) {
+          reflectors.store_q(q);
+        } else {
+          fill_nan(q, m * k);
+        }
+      }
+    });
+  });
+}
+
+}  // namespace jaxlinalg::cpu

@@ -1,0 +1,55 @@
+// The four scalar types, behind one set of names.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <complex>
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+#include "core/problems.h"
+
+namespace jaxlinalg::cpu {
+
+using Index = std::int64_t;
+
+template <typename T>
+using Real = decltype(std::real(T()));
+
+template <typename T>
+constexpr bool kIsComplex = !std::is_same_v<T, Real<T>>;
+
+template <typename T>
+T conjugate(T x) {
+  if constexpr (kIsComplex<T>) return std::conj(x);
+  return x;
+}
+
+template <typename T>
+bool is_finite(T x) {
+  return std::isfinite(std::real(x)) && std::isfinite(std::imag(x));
+}
+
+template <typename T>
+void fill_nan(T* x, Index count) {
+  constexpr Real<T> nan = std::numeric_limits<Real<T>>::quiet_NaN();
+  std::fill_n(reinterpret_cast<Real<T>*>(x), kIsComplex<T> ? 2 * count : count, nan);
+}
+
+// Calls `body.template operator()<T>()` with the scalar type of `dtype`.
+template <typename Body>
+void dispatch(Dtype dtype, Body body) {
+  switch (dtype) {
+    case Dtype::kFloat32:
+      return body.template operator()<float>();
+    case Dtype::kFloat64:
+      return body.template operator()<double>();
+    case Dtype::kComplex64:
+      return body.template operator()<std::complex<float>>();
+    case Dtype::kComplex128:
+      return body.template operator()<std::complex<double>>();
+  }
+}
+
+}  // namespace jaxlinalg::cpu

@@ -1,0 +1,80 @@
+"""Loads the extension module that serves a device, and plans launches with it."""
+
+import importlib
+import importlib.util
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any, Protocol
+
+from jaxlinalg._description import Operation, Signature, Spec
+
+_modules = {"cpu": "jaxlinalg._cpu", "cuda": "jaxlinalg._cuda"}
+
+# Each forgets what an adapter has planned or compiled.
+cache_clearers: list[Callable[[], None]] = []
+
+
+class Launch(Protocol):
+    """See bindings/launch.cpp. `arrays` are the operands, the results and any workspace."""
+
+    @property
+    def route(self) -> str: ...
+    @property
+    def workspace_per_matrix(self) -> int: ...
+    def run(self, arrays: list[Any], stream: int, /) -> None: ...
+    def run_exchanged(self, exchange_api: object, arrays: list[Any], /) -> None: ...
+
+
+def is_built(device: str) -> bool:
+    return importlib.util.find_spec(_modules[device]) is not None
+
+
+def load(device: str, caller: object = "jaxlinalg") -> ModuleType:
+    """The extension module for `device`, "cpu" or "cuda"."""
+    if device not in _modules:
+        raise ValueError(f"{caller}: needs the device 'cpu' or 'cuda'; got {device!r}")
+    if device == "cuda" and not is_built(device):
+        raise RuntimeError(
+            f"{caller}: got the device 'cuda', but jaxlinalg was built for the CPU alone. "
+            "Install it again with nvcc on the PATH."
+        )
+    return importlib.import_module(_modules[device])
+
+
+def plan(operation: Operation, signature: Signature, device: str) -> Launch:
+    """Choose the kernel for a call that is not empty."""
+    batch, operands, results, options = signature
+    try:
+        launch: Launch = load(device, operation).Launch(
+            str(operation), operation.kernel, math.prod(batch), operands, results, options
+        )
+    except NotImplementedError as error:
+        raise NotImplementedError(f"{operation}: {error}") from None
+    return launch
+
+
+def outputs(signature: Signature, launch: Launch) -> list[Spec]:
+    """The arrays that the framework must allocate: the results, then any workspace."""
+    workspace = launch.workspace_per_matrix
+    items = (*signature.results, Spec((workspace,), "uint8")) if workspace else signature.results
+    return [Spec(signature.batch + shape, dtype) for shape, dtype in items]
+
+
+@contextmanager
+def emulated() -> Iterator[ModuleType]:
+    """For tests: serve host arrays, in every thread, with the emulated CUDA kernels."""
+    emulator = importlib.import_module("jaxlinalg._emulator")
+    previous = _swap_host(emulator.__name__)
+    try:
+        yield emulator
+    finally:
+        _swap_host(previous)
+
+
+def _swap_host(module: str) -> str:
+    previous, _modules["cpu"] = _modules["cpu"], module
+    for clear in cache_clearers:
+        clear()
+    return previous

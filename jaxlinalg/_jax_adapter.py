@@ -1,0 +1,142 @@
+"""JAX arrays: one primitive per operation, lowered to an XLA FFI custom call."""
+
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+from jax.sharding import PartitionSpec
+
+from jaxlinalg import _backends
+from jaxlinalg._description import Operation, Options, Signature, Spec
+
+# JAX's names for a device in its lowering tables, and in XLA's registry of handlers.
+_PLATFORMS = {"cpu": "cpu", "cuda": "CUDA"}
+
+_targets: set[str] = set()
+_targets_lock = threading.Lock()
+_backends.cache_clearers.append(jax.clear_caches)
+
+
+def call(
+    operation: Operation, operands: Sequence[jax.Array], options: Options
+) -> Sequence[jax.Array]:
+    return _jitted(operation, options)(*operands)
+
+
+@functools.lru_cache(maxsize=1024)
+def _jitted(operation: Operation, options: Options) -> Callable[..., Sequence[jax.Array]]:
+    """Under `jit`, an eager call runs the checks only once for each shape."""
+
+    def traced(*operands: jax.Array) -> Sequence[jax.Array]:
+        signature = _check(operation, operands, options)
+        converted = (
+            x.astype(item.dtype) for x, item in zip(operands, signature.operands, strict=True)
+        )
+        results: Sequence[jax.Array] = _primitive(operation).bind(*converted, options=options)
+        return results
+
+    traced.__name__ = traced.__qualname__ = operation.name
+    return jax.jit(traced, inline=True)
+
+
+@functools.cache
+def _primitive(operation: Operation) -> Primitive:
+    primitive = Primitive(f"jaxlinalg_{operation.name}")
+    primitive.multiple_results = True
+    primitive.def_impl(functools.partial(_evaluate, operation))
+    primitive.def_abstract_eval(functools.partial(_evaluate_abstractly, operation))
+    batching.primitive_batchers[primitive] = functools.partial(_batch, primitive)
+    ad.primitive_jvps[primitive] = functools.partial(_differentiate, operation)
+    for device in _PLATFORMS:
+        mlir.register_lowering(primitive, functools.partial(_lower, operation, device), device)
+    return primitive
+
+
+def _check(operation: Operation, arrays: Sequence[Any], options: Options) -> Signature:
+    specs = [Spec(x.shape, x.dtype.name) for x in arrays]
+    return operation.check(specs, options, jnp.result_type(float).name)
+
+
+def _evaluate(operation: Operation, *operands: jax.Array, options: Options) -> Sequence[jax.Array]:
+    with jax.disable_jit(False):
+        return call(operation, operands, options)
+
+
+def _evaluate_abstractly(
+    operation: Operation, *operands: ShapedArray, options: Options
+) -> list[ShapedArray]:
+    signature = _check(operation, operands, options)
+    batch = signature.batch
+    return [
+        _batched_like(operands[0], len(batch), Spec(batch + shape, dtype))
+        for shape, dtype in signature.results
+    ]
+
+
+def _batched_like(operand: Any, batch_rank: int, array: Spec) -> ShapedArray:
+    """An abstract array that is spread over devices as the operand's batch is."""
+    sharding = operand.sharding.update(
+        spec=PartitionSpec(*tuple(operand.sharding.spec)[:batch_rank])
+    )
+    result: ShapedArray = operand.update(
+        shape=array.shape, dtype=np.dtype(array.dtype), weak_type=False, sharding=sharding
+    )
+    return result
+
+
+def _batch(
+    primitive: Primitive, operands: Sequence[Any], axes: Sequence[int | None], *, options: Options
+) -> tuple[Sequence[Any], Sequence[int]]:
+    """The mapped axis becomes one more leading dimension of the same call."""
+    pairs = list(zip(operands, axes, strict=True))
+    size = next(x.shape[axis] for x, axis in pairs if axis is not None)
+    moved = (batching.bdim_at_front(x, axis, size) for x, axis in pairs)
+    results = primitive.bind(*moved, options=options)
+    return results, [0] * len(results)
+
+
+def _differentiate(operation: Operation, primals: Any, tangents: Any, *, options: Options) -> Any:
+    raise operation.not_differentiable()
+
+
+def _lower(
+    operation: Operation, device: str, context: Any, *operands: Any, options: Options
+) -> Sequence[Any]:
+    signature = _check(operation, context.avals_in, options)
+    if signature.is_empty:
+        constants = mlir.lower_fun(lambda *_: signature.empty_results(jnp), multiple_results=True)
+        return list(constants(context, *operands))
+    launch = _backends.plan(operation, signature, device)
+    batch_rank = len(signature.batch)
+    outputs = [
+        _batched_like(context.avals_in[0], batch_rank, array)
+        for array in _backends.outputs(signature, launch)
+    ]
+    # The default layouts are row-major, as the kernels' are. bindings/xla.h lists the attributes.
+    values = jax.ffi.ffi_lowering(_target(operation, device))(
+        context.replace(avals_out=outputs),
+        *operands,
+        kernel=operation.kernel,
+        batch_rank=np.int64(batch_rank),
+        workspace=launch.workspace_per_matrix > 0,
+        options={name: np.float64(value) for name, value in signature.options.items()},
+    )
+    return list(values)[: len(signature.results)]
+
+
+def _target(operation: Operation, device: str) -> str:
+    """Register the custom call's name, such as jaxlinalg_cuda_eigh, with XLA."""
+    module = _backends.load(device)
+    target = f"{module.__name__.replace('.', '')}_{operation.kernel}"
+    with _targets_lock:
+        if target not in _targets:
+            jax.ffi.register_ffi_target(target, module.xla_handler, platform=_PLATFORMS[device])
+            _targets.add(target)
+    return target

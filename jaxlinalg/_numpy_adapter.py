@@ -1,0 +1,26 @@
+"""NumPy arrays, through DLPack."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxlinalg import _backends
+from jaxlinalg._description import Operation, Options, Spec
+
+
+def call(
+    operation: Operation, operands: Sequence[NDArray[Any]], options: Options
+) -> list[NDArray[Any]]:
+    signature = operation.check([Spec(x.shape, x.dtype.name) for x in operands], options, "float64")
+    if signature.is_empty:
+        return signature.empty_results(np)
+    launch = _backends.plan(operation, signature, "cpu")
+    arrays = [
+        np.require(x, item.dtype, ("C_CONTIGUOUS", "ALIGNED", "ENSUREARRAY"))
+        for x, item in zip(operands, signature.operands, strict=True)
+    ]
+    outputs = [np.empty(shape, dtype) for shape, dtype in _backends.outputs(signature, launch)]
+    launch.run(arrays + outputs, 0)
+    return outputs[: len(signature.results)]

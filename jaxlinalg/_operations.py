@@ -1,0 +1,117 @@
+"""Each operation's description: its operands, options, checks and results."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from jaxlinalg._description import Choice, Operand, Operation, Spec
+
+Items = Sequence[Spec]
+Named = Mapping[str, Any]
+
+MAX_CHOLESKY = 32768
+MAX_EIGH = 16384
+MAX_QR_SHORT_SIDE = 16384
+MAX_QR_LONG_SIDE = 2**31 - 1
+
+_A = (Operand("a", rank=2),)
+_INFO = Spec((), "int32")
+_PRECISION = Choice("precision", ("full", "fast"))
+_UPPER = Choice("upper", (False, True))
+_UPLO = Choice("UPLO", ("L", "U"))
+_MODE = Choice("mode", ("reduced", "complete", "r"))
+
+
+def _square(a: Spec, limit: int) -> Spec:
+    rows, cols = a.shape
+    if rows != cols:
+        raise ValueError("needs square matrices, of shape (..., n, n)")
+    if rows > limit:
+        raise ValueError(f"needs n of at most {limit}")
+    return a
+
+
+def _qr_sides(a: Spec) -> tuple[int, int, int]:
+    rows, cols = a.shape
+    if min(rows, cols) > MAX_QR_SHORT_SIDE or max(rows, cols) > MAX_QR_LONG_SIDE:
+        raise ValueError(
+            f"needs a shorter side of at most {MAX_QR_SHORT_SIDE} "
+            f"and a longer side of at most {MAX_QR_LONG_SIDE}"
+        )
+    return rows, cols, min(rows, cols)
+
+
+def _cholesky(items: Items, options: Named) -> tuple[Spec, ...]:
+    return (_square(items[0], MAX_CHOLESKY),)
+
+
+def _qr(items: Items, options: Named) -> tuple[Spec, ...]:
+    (a,) = items
+    rows, cols, k = _qr_sides(a)
+    inner = rows if options["mode"] == "complete" else k
+    q, r = Spec((rows, inner), a.dtype), Spec((inner, cols), a.dtype)
+    return (r,) if options["mode"] == "r" else (q, r)
+
+
+def _geqrf(items: Items, options: Named) -> tuple[Spec, ...]:
+    (a,) = items
+    _, _, k = _qr_sides(a)
+    return a, Spec((k,), a.dtype)
+
+
+def _householder_product(items: Items, options: Named) -> tuple[Spec, ...]:
+    h, tau = items
+    rows, _, k = _qr_sides(h)
+    if tau.dtype != h.dtype:
+        raise TypeError("needs the same dtype in h and tau")
+    if tau.shape[0] > k:
+        raise ValueError(f"needs at most min(rows, cols) = {k} reflectors in tau")
+    return (Spec((rows, k), h.dtype),)
+
+
+def _eigvalsh(items: Items, options: Named) -> tuple[Spec, ...]:
+    a = _square(items[0], MAX_EIGH)
+    real = {"complex64": "float32", "complex128": "float64"}.get(a.dtype, a.dtype)
+    return (Spec(a.shape[:1], real),)
+
+
+def _eigh(items: Items, options: Named) -> tuple[Spec, ...]:
+    return *_eigvalsh(items, options), items[0]
+
+
+def _with_info(plain: Operation) -> Operation:
+    return replace(
+        plain,
+        name=f"{plain.name}_ex",
+        results=lambda items, options: (*plain.results(items, options), _INFO),
+    )
+
+
+CHOLESKY = Operation("cholesky", "cholesky", _A, (_UPPER, _PRECISION), _cholesky)
+CHOLESKY_EX = _with_info(CHOLESKY)
+QR = Operation("qr", "qr", _A, (_MODE, _PRECISION), _qr)
+GEQRF = Operation("geqrf", "geqrf", _A, (_PRECISION,), _geqrf)
+HOUSEHOLDER_PRODUCT = Operation(
+    "householder_product",
+    "householder_product",
+    (Operand("h", rank=2), Operand("tau", rank=1)),
+    (_PRECISION,),
+    _householder_product,
+)
+EIGH = Operation("eigh", "eigh", _A, (_UPLO, _PRECISION), _eigh)
+EIGH_EX = _with_info(EIGH)
+EIGVALSH = Operation("eigvalsh", "eigh", _A, (_UPLO, _PRECISION), _eigvalsh)
+
+OPERATIONS = {
+    operation.name: operation
+    for operation in (
+        CHOLESKY,
+        CHOLESKY_EX,
+        QR,
+        GEQRF,
+        HOUSEHOLDER_PRODUCT,
+        EIGH,
+        EIGH_EX,
+        EIGVALSH,
+    )
+}

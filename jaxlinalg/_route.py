@@ -1,0 +1,70 @@
+"""Names the kernel that a call would run."""
+
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from jaxlinalg import _backends
+from jaxlinalg._description import Spec
+from jaxlinalg._operations import HOUSEHOLDER_PRODUCT, OPERATIONS
+
+
+def route(
+    op: str | Callable[..., Any],
+    shape: Sequence[int],
+    dtype: Any,
+    *,
+    device: str,
+    precision: str = "full",
+) -> str:
+    """Name the kernel that `op`, with its default options, runs on an array of `shape` and `dtype`.
+
+    `op` is one of this package's functions or its name, `dtype` is any framework's or its name,
+    and `device` is "cpu" or "cuda". No GPU is needed. The names may change between releases.
+    """
+    name = getattr(op, "__name__", op)
+    if not isinstance(name, str) or name not in OPERATIONS:
+        raise ValueError(f"jaxlinalg.route: op must be one of {', '.join(OPERATIONS)}; got {op!r}")
+    operation = OPERATIONS[name]
+    _backends.load(str(device), "jaxlinalg.route")
+    sides = _shape(shape)
+    dtype_name, default_float = _dtype_names(dtype)
+    arrays = [Spec(sides, dtype_name)]
+    if operation is HOUSEHOLDER_PRODUCT:
+        arrays.append(Spec((*sides[:-2], min(sides[-2:], default=0)), dtype_name))
+    options = tuple(precision if o.name == "precision" else o.values[0] for o in operation.options)
+    try:
+        signature = operation.check(arrays, options, default_float)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"jaxlinalg.route: {error}") from None
+    return "none" if signature.is_empty else _backends.plan(operation, signature, str(device)).route
+
+
+def _shape(shape: Sequence[int]) -> tuple[int, ...]:
+    try:
+        sides = tuple(map(operator.index, shape))
+        if all(side >= 0 for side in sides):
+            return sides
+    except TypeError:
+        pass
+    raise ValueError(f"jaxlinalg.route: shape must be non-negative integers; got {shape!r}")
+
+
+def _dtype_names(dtype: Any) -> tuple[str, str]:
+    """The name of `dtype`, and of the float that its framework turns integers into."""
+    import numpy as np
+
+    torch = sys.modules.get("torch")
+    if torch and isinstance(dtype, torch.dtype):
+        return str(dtype).removeprefix("torch."), str(torch.get_default_dtype()).removeprefix(
+            "torch."
+        )
+    if isinstance(dtype, str) and dtype == "bfloat16":  # NumPy alone does not know it.
+        return dtype, "float64"
+    try:
+        if dtype is not None:
+            return np.dtype(dtype).name, "float64"
+    except TypeError:
+        pass
+    raise TypeError(f"jaxlinalg.route: needs a dtype or its name, such as 'float32'; got {dtype!r}")
