@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import importlib.metadata
 import importlib.util
 import math
 import os
@@ -10,7 +11,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy
 from numpy.typing import NDArray
 
 import jaxlinalg
@@ -107,7 +107,7 @@ def self_check(target: Target) -> bool:
 def main() -> int:
     argparse.ArgumentParser(prog="python -m jaxlinalg", description=__doc__).parse_args()
     print(f"jaxlinalg {jaxlinalg.__version__}")
-    print(f"cpu: LAPACK from SciPy {scipy.__version__}")
+    print(f"cpu: LAPACK from SciPy {importlib.metadata.version('scipy')}")
     print(*describe_cuda(), sep="\n")
     targets = [Target(f"numpy {np.__version__}", "cpu", np.asarray)]
     for framework, find in (("jax", jax_targets), ("torch", torch_targets)):

@@ -29,7 +29,8 @@ class Choice(NamedTuple):
         try:
             return float({allowed: i for i, allowed in enumerate(self.values)}[value])
         except (KeyError, TypeError):
-            allowed = " or ".join(map(repr, self.values))
+            *others, last = map(repr, self.values)
+            allowed = f"{', '.join(others)} or {last}"
             raise ValueError(f"{self.name} must be {allowed}; got {value!r}") from None
 
 

@@ -65,8 +65,13 @@ def _check(operation: Operation, arrays: Sequence[Any], options: Options) -> Sig
 
 
 def _evaluate(operation: Operation, *operands: jax.Array, options: Options) -> Sequence[jax.Array]:
-    with jax.disable_jit(False):
-        return call(operation, operands, options)
+    # Under each of these switches `jit` binds the primitive again, which would never end.
+    with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
+        results = call(operation, operands, options)
+    for switch, is_invalid in ((jax.debug_nans, np.isnan), (jax.debug_infs, np.isinf)):
+        if switch.value and any(is_invalid(x).any() for x in results):
+            raise FloatingPointError(f"{operation}: invalid value, found by {switch.name}")
+    return results
 
 
 def _evaluate_abstractly(

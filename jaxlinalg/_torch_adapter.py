@@ -15,12 +15,14 @@ from jaxlinalg._description import Operation, Options
 from jaxlinalg._operations import OPERATIONS
 from jaxlinalg._torch_eager import check, convert, run
 
+_PLAIN_TYPES = (Tensor, Parameter)
+
 _library = torch.library.Library("jaxlinalg", "FRAGMENT")
 
 
 def call(operation: Operation, operands: Sequence[Tensor], options: Options) -> Sequence[Tensor]:
     if is_dynamo_compiling():
-        return _call_operator(operation, *_checked(operation, operands, options))
+        return _call_operator(operation, *_arguments(operation, operands, options))
     observed = (
         _are_functorch_transforms_active()
         or forward_ad._current_level >= 0
@@ -28,30 +30,25 @@ def call(operation: Operation, operands: Sequence[Tensor], options: Options) -> 
         or _is_tracing()
     )
     for x in operands:
-        if type(x) not in (Tensor, Parameter) or (x.requires_grad and is_grad_enabled()):
+        if type(x) not in _PLAIN_TYPES or (x.requires_grad and is_grad_enabled()):
             observed = True
     if not observed:
         return run(operation, operands, options)
-    operands, options = _checked(operation, operands, options)
+    arguments = _arguments(operation, operands, options)
     if _is_tracing():
-        return _call_operator(operation, operands, options)
-    results: Sequence[Tensor] = _Differentiated.apply(operation, options, *operands)
-    return results
+        return _call_operator(operation, *arguments)
+    return _Differentiated.apply(operation, *arguments)  # type: ignore[no-any-return, no-untyped-call]
 
 
-def _checked(
-    operation: Operation, operands: Sequence[Tensor], options: Options
-) -> tuple[Sequence[Tensor], Options]:
-    """The arguments, in the types that the operator takes."""
+def _arguments(operation: Operation, operands: Sequence[Tensor], options: Options) -> list[Any]:
+    """The operands and then the options, checked, in the types that the operator takes."""
     signature = check(operation, operands, options)
-    plain = tuple(o.type(value) for o, value in zip(operation.options, options, strict=True))
-    return convert(operands, signature), plain
+    plain = [o.type(value) for o, value in zip(operation.options, options, strict=True)]
+    return convert(operands, signature) + plain
 
 
-def _call_operator(
-    operation: Operation, operands: Sequence[Tensor], options: Options
-) -> Sequence[Tensor]:
-    return tuple(getattr(torch.ops.jaxlinalg, operation.name)(*operands, *options))
+def _call_operator(operation: Operation, *arguments: Any) -> Sequence[Tensor]:
+    return tuple(getattr(torch.ops.jaxlinalg, operation.name)(*arguments))
 
 
 class _Differentiated(torch.autograd.Function):
@@ -63,8 +60,8 @@ class _Differentiated(torch.autograd.Function):
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(operation: Operation, options: Options, *operands: Tensor) -> Sequence[Tensor]:
-        return _call_operator(operation, operands, options)
+    def forward(operation: Operation, *arguments: Any) -> Sequence[Tensor]:
+        return _call_operator(operation, *arguments)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
@@ -95,7 +92,7 @@ def _refuse_derivatives(
         if (x.requires_grad and is_grad_enabled()) or forward_ad.unpack_dual(x).tangent is not None:
             raise operation.not_differentiable()
     with torch._C._AutoDispatchBelowAutograd():
-        return list(_call_operator(operation, operands, options))
+        return list(_call_operator(operation, *operands, *options))
 
 
 def _batch(
@@ -107,7 +104,7 @@ def _batch(
         x.expand(info.batch_size, *x.shape) if axis is None else x.movedim(axis, 0)
         for x, axis in zip(arguments[:count], axes[:count], strict=True)
     ]
-    results = _call_operator(operation, moved, arguments[count:])
+    results = _call_operator(operation, *moved, *arguments[count:])
     return list(results), [0] * len(results)
 
 

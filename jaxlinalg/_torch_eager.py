@@ -1,23 +1,69 @@
 """Runs a kernel on plain PyTorch tensors, through DLPack. Every microsecond here counts."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.dlpack import to_dlpack
 
 from jaxlinalg import _backends
 from jaxlinalg._description import Operation, Options, Signature, Spec
 
 _EXCHANGE_API = getattr(Tensor, "__dlpack_c_exchange_api__", None)
+_current_gpu: Callable[[], int] = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
 
 
-class _Prepared(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Prepared:
+    """What is left to do for a call whose shapes, dtypes, device and options were seen before."""
+
+    gpu: int | None
     allocators: list[Callable[[], Tensor]]
-    result_count: int
     start: Callable[[list[Tensor]], None]
+    results: slice  # of the arrays given to `start`
+
+
+_MAX_PREPARED = 4096
+_prepared: dict[tuple[Any, ...], _Prepared] = {}
+_backends.cache_clearers.append(_prepared.clear)
+
+
+def run(operation: Operation, operands: Sequence[Tensor], options: Options) -> list[Tensor]:
+    key: tuple[Any, ...] = (operation, options)
+    try:
+        for x in operands:
+            key += (x.shape, x.dtype, x.device, x.layout)
+    except RuntimeError:
+        check(operation, operands, options)  # Explains a nested tensor, which has no shape.
+        raise
+    prepared = _prepared.get(key)
+    if prepared is None:
+        signature = check(operation, operands, options)
+        device = operands[0].device
+        if signature.is_empty or device.type == "meta":
+            return signature.empty_results(torch, device=device)
+        if [_name(x.dtype) for x in operands] != [item.dtype for item in signature.operands]:
+            return run(operation, convert(operands, signature), options)
+        if len(_prepared) >= _MAX_PREPARED:
+            _prepared.clear()
+        prepared = _prepared[key] = _prepare(operation, signature, device)
+
+    if prepared.gpu is not None and prepared.gpu != _current_gpu():
+        with torch.cuda.device(prepared.gpu):
+            return run(operation, operands, options)
+    arrays = []
+    for x in operands:
+        # DLPack has no place for the conjugate and negative bits, and drops them silently.
+        if x.is_conj() or x.is_neg() or not x.is_contiguous():
+            x = x.contiguous().resolve_conj().resolve_neg()
+        arrays.append(x)
+    for allocate in prepared.allocators:
+        arrays.append(allocate())
+    prepared.start(arrays)
+    return arrays[prepared.results]
 
 
 def check(operation: Operation, operands: Sequence[Tensor], options: Options) -> Signature:
@@ -38,61 +84,38 @@ def convert(operands: Sequence[Tensor], signature: Signature) -> list[Tensor]:
     ]
 
 
-_prepared: dict[tuple[Any, ...], _Prepared] = {}
-_MAX_PREPARED = 4096
-_backends.cache_clearers.append(_prepared.clear)
-
-
-def run(operation: Operation, operands: Sequence[Tensor], options: Options) -> list[Tensor]:
-    key: tuple[Any, ...] = (operation, options)
-    for x in operands:
-        key += (x.shape, x.dtype, x.device, x.layout)
-    prepared = _prepared.get(key)
-    if prepared is None:
-        signature = check(operation, operands, options)
-        device = operands[0].device
-        if signature.is_empty or device.type == "meta":
-            return signature.empty_results(torch, device=device)
-        if [_name(x.dtype) for x in operands] != [item.dtype for item in signature.operands]:
-            return run(operation, convert(operands, signature), options)
-        if len(_prepared) >= _MAX_PREPARED:
-            _prepared.clear()
-        prepared = _prepared[key] = _prepare(operation, signature, device)
-
-    allocators, result_count, start = prepared
-    arrays = []
-    for x in operands:
-        # DLPack has no place for the conjugate and negative bits, and drops them silently.
-        if x.is_conj() or x.is_neg() or not x.is_contiguous():
-            x = x.contiguous().resolve_conj().resolve_neg()
-        arrays.append(x)
-    for allocate in allocators:
-        arrays.append(allocate())
-    start(arrays)
-    return arrays[len(operands) : len(operands) + result_count]
-
-
 def _prepare(operation: Operation, signature: Signature, device: torch.device) -> _Prepared:
     launch = _backends.plan(operation, signature, device.type)
-    # The exchange API can allocate too, but PyTorch takes such a tensor for foreign memory:
-    # `record_stream` ignores it, and it cannot be resized.
-    allocators: list[Callable[[], Tensor]] = [
-        functools.partial(torch.empty, *shape or [()], dtype=getattr(torch, dtype), device=device)
-        for shape, dtype in _backends.outputs(signature, launch)
-    ]
+    gpu = device.index if device.type == "cuda" else None
     if _backends.load(device.type).accepts_exchange_api(_EXCHANGE_API):
         start = functools.partial(launch.run_exchanged, _EXCHANGE_API)
     else:
-        start = functools.partial(_start_with_capsules, launch, device)
-    return _Prepared(allocators, len(signature.results), start)
+        start = functools.partial(_start_with_capsules, launch, gpu)
+    allocators = [_allocator(array, device) for array in _backends.outputs(signature, launch)]
+    first = len(signature.operands)
+    return _Prepared(gpu, allocators, start, slice(first, first + len(signature.results)))
 
 
-def _start_with_capsules(
-    launch: _backends.Launch, device: torch.device, arrays: list[Tensor]
-) -> None:
+def _allocator(array: Spec, device: torch.device) -> Callable[[], Tensor]:
+    """Allocates `array` while `device` is the current one.
+
+    The exchange API can allocate too, but PyTorch takes such a tensor for foreign memory:
+    `record_stream` ignores it, and it cannot be resized.
+    """
+    shape, dtype = array.shape, getattr(torch, array.dtype)
+    try:
+        # What torch.compile's generated code calls. It takes half the time of torch.empty.
+        direct = getattr(torch._C._dynamo.guards, f"_empty_strided_{device.type}")
+    except AttributeError:
+        return functools.partial(torch.empty, shape, dtype=dtype, device=device)
+    strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return functools.partial(direct, shape, strides, dtype)
+
+
+def _start_with_capsules(launch: _backends.Launch, gpu: int | None, arrays: list[Tensor]) -> None:
     """For a PyTorch that has no exchange API, or none of our version."""
-    stream = torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else 0
-    launch.run([to_dlpack(x) for x in arrays], stream)
+    stream = 0 if gpu is None else torch.cuda.current_stream(gpu).cuda_stream
+    launch.run([torch._C._to_dlpack(x) for x in arrays], stream)
 
 
 def _name(dtype: torch.dtype) -> str:
