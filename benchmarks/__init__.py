@@ -1,0 +1,1 @@
+"""Timings beside other libraries, and the matrices and error measures that the tests use too."""
