@@ -1,0 +1,72 @@
+"""Fixtures that repeat a test over back ends, frameworks, forms of call and dtypes."""
+
+import dataclasses
+import functools
+
+import pytest
+
+pytest.register_assert_rewrite("tests.checks", "tests.forms")
+
+from tests import backends  # noqa: E402
+from tests.forms import DTYPES, FORMS  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--thorough",
+        action="store_true",
+        help="give the emulator every matrix family at every size, instead of a sample",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs an NVIDIA GPU and a build with CUDA")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        backends.require_gpu()
+
+
+def _marked(*names):
+    return [pytest.param(name, marks=[pytest.mark.gpu] * ("cuda" in name)) for name in names]
+
+
+def _backend_fixture(*names):
+    @pytest.fixture(params=_marked(*names))
+    def fixture(request):
+        thorough = request.config.getoption("thorough")
+        chosen = dataclasses.replace(backends.BACKENDS[request.param], thorough=thorough)
+        with chosen.activated():
+            yield chosen
+
+    return fixture
+
+
+backend = _backend_fixture(*backends.BACKENDS)
+forward_backend = _backend_fixture("cpu", "emulator", "cuda")
+kernel_backend = _backend_fixture("emulator", "cuda")
+real_backend = _backend_fixture("cpu", "cuda")
+cpu = _backend_fixture("cpu")
+gpu = _backend_fixture("cuda")
+
+
+@pytest.fixture(params=_marked("cpu", "cuda"))
+def device(request):
+    return request.param
+
+
+@pytest.fixture(params=["numpy", "torch", "jax"])
+def place(request):
+    """Turns a NumPy array into one of each framework, on the CPU."""
+    return functools.partial(backends.place, request.param, "cpu")
+
+
+@pytest.fixture(params=FORMS.values(), ids=str)
+def form(request):
+    return request.param
+
+
+@pytest.fixture(params=DTYPES)
+def dtype(request):
+    return request.param

@@ -1,0 +1,19 @@
+"""Results must not depend on the order in which a block's threads run between barriers."""
+
+import pytest
+
+from tests.backends import BACKENDS
+from tests.checks import assert_same_bits
+from tests.forms import PLAIN_FORMS
+
+
+@pytest.mark.parametrize("form", PLAIN_FORMS, ids=str)
+def test_both_thread_orders_give_the_same_bits(form, dtype):
+    results = []
+    for name in ("emulator", "emulator_reversed"):
+        with BACKENDS[name].activated() as backend:
+            shapes = backend.routes(form, dtype).one_each()
+            inputs = [form.random(backend.affordable(shape, 3), shape, dtype) for shape in shapes]
+            results.append([backend.run(form, *operands) for operands in inputs])
+    for shape, forward, backward in zip(shapes, *results, strict=True):
+        assert_same_bits(backward, forward, shape)

@@ -1,0 +1,93 @@
+"""A matrix that cannot be factored gives NaN, says so, and leaves its neighbours alone."""
+
+import numpy as np
+import pytest
+
+from tests.checks import assert_no, same_bits
+from tests.forms import FORMS
+
+
+def plant(backend, form, operands, faults):
+    """Complaints about a batch whose odd matrices each get one of the `faults`.
+
+    A fault is the operand to spoil, the place in it, the value to put there, and the info due.
+    """
+    spoiled = [x.copy() for x in operands]
+    for number, (operand, place, value, _) in enumerate(faults):
+        spoiled[operand][2 * number + 1][place] = value
+    clean, outputs = backend.run(form, *operands), backend.run(form, *spoiled)
+
+    where, complaints = f"{form} {operands[0].dtype} {operands[0].shape}", []
+    if not same_bits([x[::2] for x in outputs], [x[::2] for x in clean]):
+        complaints.append(f"{where}: the neighbours of failed matrices changed")
+    if form.has_info and clean[-1].any():
+        complaints.append(f"{where}: info is {clean[-1]} for sound matrices")
+    for number, (operand, place, value, info) in enumerate(faults):
+        results = [x[2 * number + 1] for x in outputs]
+        fault = f"{where}, {value} at {place} of operand {operand}"
+        if form.has_info and (got := results.pop()) != info:
+            complaints.append(f"{fault}: info is {got}, not {info}")
+        if not all(np.isnan(x).all() for x in results):
+            complaints.append(f"{fault}: some results are not NaN")
+    return complaints
+
+
+def plant_some(backend, form, dtype, shape, faults):
+    """Plant all the faults or, where that takes too long, a random few."""
+    order = backend.rng(form, dtype, shape).permutation(len(faults))
+    faults = [faults[index] for index in order[: backend.affordable(shape, len(faults))]]
+    operands = form.random(2 * len(faults) + 1, shape, dtype)
+    return plant(backend, form, operands, faults)
+
+
+def non_finite_faults(form, shape, dtype):
+    read = [tuple(place) for place in np.argwhere(form.reads(shape)).tolist()]
+    if not read:
+        return []
+    corners = {read[0], read[len(read) // 2], read[-1], max(read, key=lambda p: abs(p[0] - p[1]))}
+    faults = []
+    for place in sorted(corners):
+        values = [np.nan, np.inf, -np.inf]
+        if dtype.startswith("complex") and not (form.square and place[0] == place[1]):
+            values += [complex(1, np.nan), complex(1, np.inf)]
+        info = max(place) + 1 if form.op == "cholesky" else 1
+        faults += [(0, place, value, info) for value in values]
+    if form.op == "householder_product":
+        faults += [(1, 0, np.nan, 1), (1, min(shape) - 1, np.inf, 1)]
+    return faults
+
+
+def test_a_non_finite_entry_fails_only_its_matrix(backend, form, dtype):
+    shapes = {*backend.routes(form, dtype).one_each(), (1, 1)}
+    if not form.square:
+        shapes |= {(3, 2), (2, 3), (21, 6), (6, 21), (40, 9), (9, 40)}
+    complaints = []
+    for shape in sorted(shapes):
+        if faults := non_finite_faults(form, shape, dtype):
+            complaints += plant_some(backend, form, dtype, shape, faults)
+    assert_no(complaints)
+
+
+@pytest.mark.parametrize("form", [FORMS["cholesky"], FORMS["cholesky_upper"]], ids=str)
+class TestCholeskyInfo:
+    def test_is_the_order_of_the_failing_minor(self, backend, form, dtype):
+        complaints = []
+        for shape in backend.routes(form, dtype).boundaries():
+            last = shape[0] - 1
+            faults = [(0, (k, k), v, k + 1) for k in {0, last // 2, last} for v in (-1.0, 0.0)]
+            if last:
+                huge = np.finfo(dtype).max / 2  # Its square overflows.
+                faults.append((0, (0, last) if form.upper else (last, 0), huge, last + 1))
+            complaints += plant_some(backend, form, dtype, shape, faults)
+        assert_no(complaints)
+
+    def test_names_the_first_of_two_failures(self, forward_backend, form, dtype):
+        for n, _ in forward_backend.routes(form, dtype).one_each():
+            if n < 3:
+                continue
+            (a,) = form.random(3, (n, n), dtype)
+            a[0, 1, 1], a[0, -1, 0], a[0, 0, -1] = -1, np.nan, np.nan
+            a[1, 1, 0], a[1, 0, 1], a[1, -1, -1] = np.inf, np.inf, -1
+            a[2] = 1
+            _, info = forward_backend.run(form, a)
+            assert info.tolist() == [2, 2, 2], n

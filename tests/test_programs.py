@@ -1,0 +1,87 @@
+"""The commands that people run: the demo, the self-check, the benchmark, the sanitizer's driver."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import pytest
+
+import jaxlinalg
+from benchmarks.__main__ import main as benchmark
+from tests import sanitize
+
+ROOT = Path(__file__).parents[1]
+
+
+def python(*arguments):
+    done = subprocess.run([sys.executable, *arguments], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_the_demo():
+    output = python("examples/demo.py")
+    rows = re.findall(r"^(\w+) +10x64x\d+ +(\S+) +(\w+) +(\S+) +\d+ us +\S", output, re.MULTILINE)
+    assert [op for op, *_ in rows] == ["eigh"] * 2 + ["cholesky"] * 2 + ["qr"] * 2
+    assert all(float(residual) < 4e-6 for *_, residual in rows)
+    if len({device for _, _, device, _ in rows}) == 1:
+        assert "the same bits" in output
+    accuracies = [float(share) for share in re.findall(r"([\d.]+)%", output)]
+    assert len(accuracies) == 2
+    assert min(accuracies) > 90
+
+
+def test_the_self_check():
+    output = python("-m", "jaxlinalg")
+    assert jaxlinalg.__version__ in output
+    assert "self-check: passed" in output
+
+
+def test_no_framework_is_imported_until_it_is_needed():
+    script = (
+        "import sys, numpy, jaxlinalg; jaxlinalg.eigh(numpy.eye(2)); "
+        "print(sorted({'jax', 'jaxlib', 'torch'} & set(sys.modules)))"
+    )
+    assert python("-c", script).strip() == "[]"
+
+
+def test_the_sanitizers_driver(kernel_backend, capsys):
+    arguments = ["--device", kernel_backend.device, "--dtypes", "float32", "--forms", "cholesky"]
+    assert sanitize.main(arguments) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert len(set(lines)) == len(lines) > 1
+
+
+class TestBenchmark:
+    @pytest.fixture(autouse=True)
+    def restore_x64(self):
+        before = jax.config.jax_enable_x64
+        yield
+        jax.config.update("jax_enable_x64", before)
+
+    def test_times_and_checks_every_library(self, capsys):
+        ops = ["cholesky", "qr", "geqrf", "eigh", "eigvalsh"]
+        assert benchmark(["--device", "cpu", "--ops", *ops, "--cases", "8x5", "4x6x3:c128"]) == 0
+        output = capsys.readouterr().out
+        rows = re.findall(r"^\| \w+ \d+x\d+x\d+ .*", output, re.MULTILINE)
+        assert len(rows) == 7
+        for row in rows:
+            assert re.fullmatch(r"[^|]*\|[^|]*(\| +[\d.e-]+ ){4}\| +[\d.]+x \|.*%.*", row)
+        assert "Host time" in output
+
+    @pytest.mark.parametrize(
+        ("stand_in", "mark"), [(lambda a: a.tril(), r"\d !"), (lambda a: 1 / 0, "refused")]
+    )
+    def test_fails_when_jaxlinalg_does(self, capsys, monkeypatch, stand_in, mark):
+        monkeypatch.setattr(jaxlinalg, "cholesky", stand_in)
+        arguments = "--device cpu --ops cholesky --cases 8x5 --libraries jaxlinalg-torch"
+        assert benchmark(arguments.split()) == 1
+        assert re.search(mark, capsys.readouterr().out)
+
+    @pytest.mark.parametrize("case", ["8", "0x3", "8x3:f16", "8x3x4"])
+    def test_refuses_a_bad_case(self, capsys, case):
+        with pytest.raises(SystemExit, match="2"):
+            benchmark(["--ops", "eigh", "--cases", case])
+        assert re.search("BATCHxN|not square", capsys.readouterr().err.splitlines()[-1])
