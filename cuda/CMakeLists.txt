@@ -1,0 +1,4 @@
+include(sources.cmake)
+
+add_library(jaxlinalg_cuda STATIC common/device.cu)
+jaxlinalg_add_kernels(jaxlinalg_cuda cu)

@@ -1,0 +1,44 @@
+// What the host knows of the card, and the shape of a launch on it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <string>
+
+#include "core/problems.h"
+
+namespace jaxlinalg::cuda {
+
+constexpr int kWarp = 32;
+constexpr int kMaxDevices = 64;
+
+struct Device {
+  int index;
+  int multiprocessors;
+  std::size_t shared_bytes;  // the most that one block may have
+};
+
+const Device& current_device();
+
+inline void require_shared_memory(const Device& device, std::size_t bytes) {
+  if (bytes <= device.shared_bytes) return;
+  throw Unsupported("this size and dtype need " + std::to_string(bytes) +
+                    " bytes of shared memory per block, and the device has " +
+                    std::to_string(device.shared_bytes));
+}
+
+struct Grid {
+  std::int64_t blocks;
+  int threads;
+  std::size_t shared_bytes;
+
+  unsigned checked_blocks() const {
+    if (blocks > std::numeric_limits<int>::max()) {
+      throw Unsupported("the batch needs more than 2^31 - 1 thread blocks");
+    }
+    return static_cast<unsigned>(blocks);
+  }
+};
+
+}  // namespace jaxlinalg::cuda

@@ -1,0 +1,220 @@
+// Arithmetic that reads the same for real and complex scalars.
+#pragma once
+
+#include <cfloat>
+#include <cmath>
+#include <type_traits>
+
+#include "cuda/common/complex.h"
+#include "cuda/common/platform.cuh"
+
+#define JAXLINALG_INLINE __device__ __forceinline__
+
+namespace jaxlinalg::cuda {
+
+template <class T>
+concept RealScalar = std::is_floating_point_v<T>;
+
+template <class T>
+using Real =
+    std::conditional_t<std::is_same_v<T, float> || std::is_same_v<T, Complex64>, float, double>;
+
+template <class R>
+struct Limits {
+  static constexpr bool kSingle = sizeof(R) == 4;
+  static constexpr R kEpsilon = kSingle ? FLT_EPSILON : DBL_EPSILON;
+  static constexpr R kSmallest = kSingle ? FLT_MIN : DBL_MIN;  // of the normal numbers
+  static constexpr R kLargest = kSingle ? FLT_MAX : DBL_MAX;
+  // Squares lost to underflow are a rounding error in a sum of squares that exceeds this.
+  static constexpr R kSafeSquare = kSmallest / kEpsilon;
+};
+
+__host__ __device__ constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
+__host__ __device__ constexpr int round_up(int a, int b) { return ceil_div(a, b) * b; }
+
+template <class N>
+__host__ __device__ constexpr N smaller(N a, N b) {
+  return b < a ? b : a;
+}
+
+template <class N>
+__host__ __device__ constexpr N larger(N a, N b) {
+  return a < b ? b : a;
+}
+
+// 0 <= index < size
+JAXLINALG_INLINE bool within(int index, int size) {
+  return static_cast<unsigned>(index) < static_cast<unsigned>(size);
+}
+
+// a / b for 0 <= a < 2^20 and b > 0, at a fifth of the cost of an integer division.
+JAXLINALG_INLINE int small_quotient(int a, int b) {
+  return static_cast<int>((a + 0.5f) * estimate_reciprocal(static_cast<float>(b)));
+}
+
+// Real scalars.
+
+using std::copysign;
+using std::fabs;
+using std::fma;
+
+template <RealScalar R>
+JAXLINALG_INLINE R real(R x) {
+  return x;
+}
+
+template <RealScalar R>
+JAXLINALG_INLINE R imag(R) {
+  return 0;
+}
+
+template <RealScalar R>
+JAXLINALG_INLINE R conj(R x) {
+  return x;
+}
+
+// sum + |x|^2
+template <RealScalar R>
+JAXLINALG_INLINE R add_square(R sum, R x) {
+  return fma(x, x, sum);
+}
+
+// 1 / x to about one unit in the last place, for x and 1 / x in the normal range.
+template <RealScalar R>
+JAXLINALG_INLINE R quick_reciprocal(R x) {
+  const R estimate = estimate_reciprocal(x);
+  if constexpr (Limits<R>::kSingle) return estimate;
+  const R error = fma(-x, estimate, R(1));
+  return fma(fma(error, error, error), estimate, estimate);
+}
+
+// The same without the estimate's bias, which would add up over many reflections.
+template <RealScalar R>
+JAXLINALG_INLINE R reciprocal(R x) {
+  const R estimate = quick_reciprocal(x);
+  if constexpr (!Limits<R>::kSingle) return estimate;
+  return fma(fma(-x, estimate, R(1)), estimate, estimate);
+}
+
+// 1 / sqrt(x) for a positive normal x, likewise unbiased.
+template <RealScalar R>
+JAXLINALG_INLINE R inverse_root(R x) {
+  const R estimate = estimate_rsqrt(x);
+  const R error = fma(-x * estimate, estimate, R(1));
+  const R slope = Limits<R>::kSingle ? R(0.5) : fma(R(0.375), error, R(0.5));
+  return fma(error, slope * estimate, estimate);
+}
+
+// sqrt(x) for a normal x or zero.
+template <RealScalar R>
+JAXLINALG_INLINE R root(R x) {
+  return x * inverse_root(larger(x, Limits<R>::kSmallest));
+}
+
+// Complex scalars.
+
+template <class R>
+JAXLINALG_INLINE R real(Complex<R> x) {
+  return x.re;
+}
+
+template <class R>
+JAXLINALG_INLINE R imag(Complex<R> x) {
+  return x.im;
+}
+
+template <class R>
+JAXLINALG_INLINE Complex<R> conj(Complex<R> x) {
+  return {x.re, -x.im};
+}
+
+template <class R>
+JAXLINALG_INLINE R add_square(R sum, Complex<R> x) {
+  return fma(x.re, x.re, fma(x.im, x.im, sum));
+}
+
+template <class R>
+JAXLINALG_INLINE Complex<R> operator-(Complex<R> x) {
+  return {-x.re, -x.im};
+}
+
+template <class R>
+JAXLINALG_INLINE Complex<R> operator+(Complex<R> x, Complex<R> y) {
+  return {x.re + y.re, x.im + y.im};
+}
+
+template <class R>
+JAXLINALG_INLINE Complex<R> operator-(Complex<R> x, Complex<R> y) {
+  return {x.re - y.re, x.im - y.im};
+}
+
+template <class R>
+JAXLINALG_INLINE Complex<R> operator*(Complex<R> x, R y) {
+  return {x.re * y, x.im * y};
+}
+
+template <class R>
+JAXLINALG_INLINE Complex<R> operator*(Complex<R> x, Complex<R> y) {
+  return {fma(x.re, y.re, -x.im * y.im), fma(x.re, y.im, x.im * y.re)};
+}
+
+template <class R>
+JAXLINALG_INLINE Complex<R> fma(Complex<R> x, R y, Complex<R> sum) {
+  return {fma(x.re, y, sum.re), fma(x.im, y, sum.im)};
+}
+
+template <class R>
+JAXLINALG_INLINE Complex<R> fma(Complex<R> x, Complex<R> y, Complex<R> sum) {
+  return {fma(x.re, y.re, fma(-x.im, y.im, sum.re)), fma(x.re, y.im, fma(x.im, y.re, sum.im))};
+}
+
+// For |x|^2 in the normal range.
+template <class R>
+JAXLINALG_INLINE Complex<R> reciprocal(Complex<R> x) {
+  return conj(x) * reciprocal(add_square(R(0), x));
+}
+
+// Both kinds.
+
+template <class T>
+JAXLINALG_INLINE T from_real(Real<T> x) {
+  return T{x};
+}
+
+template <class T>
+JAXLINALG_INLINE T not_a_number() {
+  if constexpr (RealScalar<T>) {
+    return from_high_word<T>(0x7ff80000);
+  } else {
+    return {not_a_number<Real<T>>(), not_a_number<Real<T>>()};
+  }
+}
+
+// `condition ? a : b` by value, which keeps complex operands in registers.
+template <class T>
+JAXLINALG_INLINE T select(bool condition, T a, T b) {
+  if constexpr (RealScalar<T>) {
+    return condition ? a : b;
+  } else {
+    return {condition ? a.re : b.re, condition ? a.im : b.im};
+  }
+}
+
+// The widest access to shared memory: 16 aligned bytes.
+template <class T>
+struct alignas(16) Pack {
+  static constexpr int kSize = 16 / sizeof(T);
+  T at[kSize];
+};
+
+template <class T>
+JAXLINALG_INLINE Pack<T> load_pack(const T* address) {
+  return *reinterpret_cast<const Pack<T>*>(address);
+}
+
+template <class T>
+JAXLINALG_INLINE void store_pack(T* address, const Pack<T>& pack) {
+  *reinterpret_cast<Pack<T>*>(address) = pack;
+}
+
+}  // namespace jaxlinalg::cuda

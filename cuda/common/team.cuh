@@ -1,0 +1,107 @@
+// A team is the threads that work on one matrix: part of a warp, a warp, or a whole block.
+#pragma once
+
+#include "cuda/common/lanes.cuh"
+
+namespace jaxlinalg::cuda {
+
+template <int kThreads_, int kBlockThreads_ = kThreads_>
+struct Team {
+  static constexpr int kThreads = kThreads_;
+  static constexpr int kBlockThreads = kBlockThreads_;
+  static constexpr int kPerBlock = kBlockThreads / kThreads;
+  static constexpr int kWarps = ceil_div(kThreads, kWarp);
+  static_assert(kBlockThreads % kWarp == 0);
+  static_assert(kWarp % kThreads == 0 || kPerBlock == 1);
+
+  JAXLINALG_INLINE static int index() { return kPerBlock == 1 ? 0 : threadIdx.x / kThreads; }
+  JAXLINALG_INLINE static int member() {
+    return kPerBlock == 1 ? threadIdx.x : threadIdx.x % kThreads;
+  }
+
+  JAXLINALG_INLINE static void sync() {
+    if constexpr (kThreads > kWarp) {
+      sync_block();
+    } else if constexpr (kThreads > 1) {
+      sync_warp();
+    }
+  }
+
+  // Also a barrier for the team. `scratch` is shared, and serves one call.
+  JAXLINALG_INLINE static int max(int value, int (&scratch)[kWarps]) {
+    value = lanes_max<smaller(kThreads, kWarp)>(value);
+    if (kWarps > 1 && member() % kWarp == 0) scratch[member() / kWarp] = value;
+    sync();
+    if constexpr (kWarps > 1) {
+#pragma unroll
+      for (int warp = 0; warp < kWarps; ++warp) value = larger(value, scratch[warp]);
+    }
+    return value;
+  }
+};
+
+// The matrices of one block, each with a `Slot` of shared memory. In the last block, teams beyond
+// `count` work on whatever their slot holds, and nothing of theirs is stored.
+template <class Team, class Slot>
+struct Chunk {
+  // An odd multiple of the team's width, so that the teams of a warp fall on different banks.
+  static constexpr int kUnit = Team::kThreads * alignof(Slot);
+  static constexpr int kStride =
+      Team::kPerBlock == 1 ? sizeof(Slot) : (ceil_div(sizeof(Slot), kUnit) | 1) * kUnit;
+
+  static Grid grid(std::int64_t batch) {
+    return {(batch + Team::kPerBlock - 1) / Team::kPerBlock, Team::kBlockThreads,
+            kStride * Team::kPerBlock};
+  }
+
+  std::int64_t first;
+  int count;
+
+  JAXLINALG_INLINE explicit Chunk(std::int64_t batch)
+      : first(std::int64_t{blockIdx.x} * Team::kPerBlock),
+        count(static_cast<int>(smaller<std::int64_t>(Team::kPerBlock, batch - first))) {}
+
+  JAXLINALG_INLINE static Slot& slot(int team = Team::index()) {
+    return *reinterpret_cast<Slot*>(shared_memory() + team * kStride);
+  }
+
+  JAXLINALG_INLINE void report(std::int32_t* info, int value) const {
+    if (info && Team::member() == 0 && Team::index() < count) info[first + Team::index()] = value;
+  }
+
+  // Calls visit(slot, row, col, element) for the chunk's part of a [batch, rows, cols] array, with
+  // the whole block and in an order that coalesces. A thread keeps its row and column while it
+  // walks the matrices, so whatever `visit` derives from them is computed once.
+  template <class T, class Visit>
+  JAXLINALG_INLINE void for_each(T* array, int rows, int cols, Visit visit) const {
+    const int size = rows * cols;
+    array += first * size;
+    if constexpr (Team::kPerBlock == 1) {
+      const int width = smaller(cols, Team::kBlockThreads);
+      const int step = small_quotient(Team::kBlockThreads, width);
+      const int top = small_quotient(threadIdx.x, width);
+      if (top >= step) return;
+      for (int col = threadIdx.x - top * width; col < cols; col += width) {
+#pragma unroll 4
+        for (int row = top; row < rows; row += step)
+          visit(slot(), row, col, array[row * cols + col]);
+      }
+    } else {
+      const int step = larger(1, small_quotient(Team::kBlockThreads, size));
+#pragma unroll 1
+      for (int item = threadIdx.x; item < step * size; item += Team::kBlockThreads) {
+        const int start = small_quotient(item, size);
+        const int offset = item - start * size;
+        const int row = small_quotient(offset, cols);
+        const int col = offset - row * cols;
+        T* element = array + item;
+#pragma unroll 4
+        for (int team = start; team < count; team += step, element += step * size) {
+          visit(slot(team), row, col, *element);
+        }
+      }
+    }
+  }
+};
+
+}  // namespace jaxlinalg::cuda

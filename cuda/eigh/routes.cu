@@ -1,0 +1,53 @@
+// Which eigh kernel serves which sizes. Compiled once for each JAXLINALG_SCALAR.
+#include <array>
+
+#include "cuda/eigh/implicit_ql.cuh"
+#include "cuda/eigh/resident.cuh"
+
+namespace jaxlinalg::cuda {
+namespace {
+
+// ql_route<T, size, lanes> and resident_route<T, size, row lanes, column groups, blocks>
+template <class T>
+constexpr auto table() {
+  if constexpr (sizeof(T) == 4) {
+    return std::array{
+        ql_route<T, 3, 1>(),
+        ql_route<T, 4, 1>(),
+        ql_route<T, 8, 1>(),
+        ql_route<T, 16, 4>(),
+        resident_route<T, 32, 4, 8, 16>(),
+        resident_route<T, 64, 8, 16, 6>(),
+        resident_route<T, 128, 8, 32, 2>(),
+    };
+  } else if constexpr (sizeof(T) == 8) {
+    return std::array{
+        ql_route<T, 4, 1>(),
+        ql_route<T, 8, 2>(),
+        ql_route<T, 16, 8>(),
+        resident_route<T, 32, 4, 16, 8>(),
+        resident_route<T, 64, 8, 16, 4>(),
+        resident_route<T, 128, 8, 32>(),
+    };
+  } else {
+    return std::array{
+        ql_route<T, 4, 2>(),
+        ql_route<T, 8, 4>(),
+        resident_route<T, 32, 4, 16, 4>(),
+        resident_route<T, 64, 8, 32>(),
+        resident_route<T, 96, 16, 24>(),
+    };
+  }
+}
+
+}  // namespace
+
+template <class T>
+std::span<const Route<Eigh>> eigh_routes() {
+  static constexpr auto routes = table<T>();
+  return routes;
+}
+
+template std::span<const Route<Eigh>> eigh_routes<JAXLINALG_SCALAR>();
+
+}  // namespace jaxlinalg::cuda

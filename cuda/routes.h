@@ -1,0 +1,47 @@
+// Each operation's table of kernels, one table for each scalar type, in <operation>/routes.cu.
+#pragma once
+
+#include <span>
+
+#include "core/problems.h"
+#include "cuda/common/complex.h"
+
+namespace jaxlinalg::cuda {
+
+// A problem with its buffers: the argument of a kernel.
+template <class Problem>
+struct Task : Problem {
+  typename Problem::Buffers buffers;
+};
+
+// What qr, geqrf and householder_product have in common. Absent buffers are null.
+struct Householder {
+  std::int64_t batch, rows, cols, reflectors, q_cols, r_rows;
+
+  struct Buffers {
+    const void* a;          // [batch, rows, cols]: the matrix, or its reflectors if r_rows is 0
+    const void* given_tau;  // [batch, reflectors]
+    void* tau;              // [batch, reflectors]; with it, `r` gets the reflectors too
+    void* r;                // [batch, r_rows, cols]
+    void* q;                // [batch, rows, q_cols]
+  };
+};
+
+// A kernel and the largest matrix that it takes. The first route that fits is the one to run.
+template <class Problem>
+struct Route {
+  const char* algorithm;
+  int rows, cols;
+  void (*launch)(const Task<Problem>&, Stream);
+};
+
+template <class T>
+std::span<const Route<Cholesky>> cholesky_routes();
+
+template <class T>
+std::span<const Route<Householder>> qr_routes();
+
+template <class T>
+std::span<const Route<Eigh>> eigh_routes();
+
+}  // namespace jaxlinalg::cuda

@@ -1,0 +1,18 @@
+# Adds the kernels and their launchers to `target`. Each operation's routes are compiled once for
+# each scalar, which keeps the translation units small. `suffix` picks the compiler: cu or cpp.
+function(jaxlinalg_add_kernels target suffix)
+  set(kernels ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
+  foreach(operation cholesky qr eigh)
+    foreach(scalar float double Complex64 Complex128)
+      set(unit ${CMAKE_CURRENT_BINARY_DIR}/${operation}_${scalar}.${suffix})
+      file(CONFIGURE OUTPUT ${unit} CONTENT
+           "#define JAXLINALG_SCALAR ${scalar}\n#include \"cuda/${operation}/routes.cu\"\n")
+      target_sources(${target} PRIVATE ${unit})
+    endforeach()
+  endforeach()
+  target_sources(${target} PRIVATE ${kernels}/launchers.cpp)
+  target_include_directories(${target} PUBLIC ${kernels}/..)
+  set_target_properties(
+    ${target} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_STANDARD 20 CUDA_STANDARD 20
+                         CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
+endfunction()

@@ -1,0 +1,115 @@
+// Stands in for cuda/common/platform.cuh and for CUDA's keywords.
+#pragma once
+
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+#include <limits>
+
+#include "cuda/common/device.h"
+
+#define __host__
+#define __device__
+#define __global__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+
+namespace jaxlinalg::emulator {
+
+struct Index {
+  unsigned x;
+};
+
+void run_grid(const cuda::Grid& grid, const std::function<void()>& kernel);
+char* shared_memory();
+// Each waits for the whole block or warp. The second returns what each lane brought.
+bool meet_block(bool vote);
+const std::uint64_t* meet_warp(std::uint64_t word);
+void start_copy(void* target, const void* source, std::size_t bytes);
+void finish_copies();
+
+template <class R>
+R flush(R x) {
+  return std::fabs(x) < std::numeric_limits<R>::min() ? std::copysign(R(0), x) : x;
+}
+
+// Drops the bits that the special function unit does not get right.
+inline float coarsen(float x) {
+  return std::bit_cast<float>(std::bit_cast<std::uint32_t>(flush(x)) & ~1u);
+}
+
+inline double coarsen(double x) {
+  return std::bit_cast<double>(std::bit_cast<std::uint64_t>(flush(x)) >> 32 << 32);
+}
+
+}  // namespace jaxlinalg::emulator
+
+namespace jaxlinalg::cuda {
+
+inline emulator::Index threadIdx, blockIdx, gridDim;
+
+using emulator::shared_memory;
+
+inline void sync_block() { emulator::meet_block(false); }
+inline void sync_warp() { emulator::meet_warp(0); }
+inline bool block_any(bool value) { return emulator::meet_block(value); }
+
+inline bool warp_any(bool value) {
+  const std::uint64_t* votes = emulator::meet_warp(value);
+  for (int lane = 0; lane < kWarp; ++lane) value |= votes[lane];
+  return value;
+}
+
+template <class Word>
+Word shuffle(Word value, int source, int width) {
+  std::uint64_t word = 0;
+  std::memcpy(&word, &value, sizeof value);
+  const int lane = threadIdx.x % kWarp / width * width + source % width;
+  std::memcpy(&value, emulator::meet_warp(word) + lane, sizeof value);
+  return value;
+}
+
+template <class Word>
+Word shuffle_xor(Word value, int mask) {
+  return shuffle(value, threadIdx.x % kWarp ^ mask, kWarp);
+}
+
+template <class T>
+void copy_async(T* shared, const T* global) {
+  emulator::start_copy(shared, global, sizeof(T));
+}
+
+inline void wait_for_copies() { emulator::finish_copies(); }
+
+template <class R>
+R estimate_reciprocal(R x) {
+  return emulator::coarsen(1 / emulator::flush(x));
+}
+
+template <class R>
+R estimate_rsqrt(R x) {
+  return emulator::coarsen(1 / std::sqrt(emulator::flush(x)));
+}
+
+inline int high_word(float x) { return std::bit_cast<int>(x); }
+inline int high_word(double x) { return static_cast<int>(std::bit_cast<std::int64_t>(x) >> 32); }
+
+template <class R>
+R from_high_word(int word) {
+  if constexpr (sizeof(R) == 4) {
+    return std::bit_cast<float>(word);
+  } else {
+    return std::bit_cast<double>(static_cast<std::uint64_t>(word) << 32);
+  }
+}
+
+inline int lowest_set_bit(unsigned bits) { return bits == 0 ? -1 : std::countr_zero(bits); }
+
+template <auto kKernel, class Arguments>
+void launch(const Grid& grid, Stream, Arguments arguments) {
+  emulator::run_grid(grid, [&] { kKernel(arguments); });
+}
+
+}  // namespace jaxlinalg::cuda

@@ -1,0 +1,218 @@
+// A warp runs for as long as it can before the next one starts, so a missing barrier shows in one
+// of the two orders. Shared memory starts as NaN and ends at an inaccessible page.
+#include "tests/emulator/emulator.h"
+
+#include <setjmp.h>
+#include <sys/mman.h>
+#include <ucontext.h>
+
+#include <deque>
+#include <mutex>
+#include <stdexcept>
+#include <vector>
+
+#include "cuda/common/platform.cuh"
+
+namespace jaxlinalg::emulator {
+namespace {
+
+using cuda::kWarp;
+
+constexpr int kMostThreads = 1024;
+constexpr int kPoison = 0xff;  // NaN in every floating type
+constexpr std::size_t kStackBytes = 256 << 10, kArenaBytes = 1 << 20, kGuardBytes = 64 << 10;
+
+// Memory with a guard on each side. It lasts as long as the process.
+char* guarded_memory(std::size_t bytes) {
+  void* all = mmap(nullptr, bytes + 2 * kGuardBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  char* inner = static_cast<char*>(all) + kGuardBytes;
+  if (all == MAP_FAILED || mprotect(inner, bytes, PROT_READ | PROT_WRITE) != 0)
+    throw std::bad_alloc();
+  return inner;
+}
+
+struct Barrier {
+  int arrived = 0;
+  unsigned passed = 0;  // how often it has opened
+};
+
+struct Copy {
+  void* target;
+  const void* source;
+  std::size_t bytes;
+};
+
+struct Fiber {
+  jmp_buf context;
+  bool finished;
+  const Barrier* awaited;
+  unsigned passed_before;
+  std::vector<Copy> copies;
+
+  bool can_run() const { return !finished && (!awaited || awaited->passed != passed_before); }
+};
+
+// A fast thread may bring its next word before a slow one has read the last: hence two sets.
+struct Warp {
+  Barrier barrier;
+  std::uint64_t words[2][kWarp];
+};
+
+struct Machine {
+  std::mutex mutex;
+  bool reverse_order = false;
+  cuda::Device device{0, 4, 232448};
+  char* arena = guarded_memory(kArenaBytes);
+  char* shared = nullptr;
+  const std::function<void()>* kernel = nullptr;
+  int threads = 0;
+  jmp_buf scheduler;
+  std::deque<Fiber> fibers;
+  Warp warps[kMostThreads / kWarp];
+  Barrier barrier;
+  bool votes[2];
+} machine;
+
+Fiber& current() { return machine.fibers[cuda::threadIdx.x]; }
+
+// swapcontext would make a system call at every switch.
+[[gnu::noinline]] void yield() {
+  if (!_setjmp(current().context)) _longjmp(machine.scheduler, 1);
+}
+
+[[gnu::noinline]] void resume(int thread) {
+  cuda::threadIdx.x = thread;
+  if (!_setjmp(machine.scheduler)) _longjmp(current().context, 1);
+}
+
+// A fiber is reused for every block. One that a deadlock abandoned is started afresh.
+[[gnu::noinline]] void start_fiber(int thread) {
+  static char* stacks[kMostThreads];
+  if (!stacks[thread]) stacks[thread] = guarded_memory(kStackBytes);
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {.ss_sp = stacks[thread], .ss_flags = 0, .ss_size = kStackBytes};
+  void (*const body)() = [] {
+    while (true) {
+      yield();
+      (*machine.kernel)();
+      current().finished = true;
+    }
+  };
+  makecontext(&context, body, 0);
+  cuda::threadIdx.x = thread;
+  if (!_setjmp(machine.scheduler)) setcontext(&context);
+}
+
+void wait_at(Barrier& barrier, int parties) {
+  current().awaited = &barrier;
+  current().passed_before = barrier.passed;
+  if (++barrier.arrived == parties) {
+    barrier.arrived = 0;
+    ++barrier.passed;
+  }
+  yield();
+}
+
+int in_order(int turn, int count) { return machine.reverse_order ? count - 1 - turn : turn; }
+
+bool advance_warp(int warp) {
+  bool moved = false;
+  for (int turn = 0; turn < kWarp; ++turn) {
+    const int thread = warp * kWarp + in_order(turn, kWarp);
+    if (!machine.fibers[thread].can_run()) continue;
+    resume(thread);
+    moved = true;
+  }
+  return moved;
+}
+
+void run_block(std::size_t shared_bytes) {
+  const int warps = machine.threads / kWarp;
+  std::memset(machine.shared, kPoison, shared_bytes);
+  machine.barrier = {};
+  for (int warp = 0; warp < warps; ++warp) machine.warps[warp].barrier = {};
+  for (int thread = 0; thread < machine.threads; ++thread) {
+    machine.fibers[thread].finished = false;
+    machine.fibers[thread].awaited = nullptr;
+    machine.fibers[thread].copies.clear();
+  }
+  for (bool moved = true; moved;) {
+    moved = false;
+    for (int turn = 0; turn < warps; ++turn) {
+      while (advance_warp(in_order(turn, warps))) moved = true;
+    }
+  }
+  for (int thread = 0; thread < machine.threads; ++thread) {
+    if (machine.fibers[thread].finished) continue;
+    machine.fibers.clear();
+    throw std::runtime_error("deadlock: thread " + std::to_string(thread) + " of block " +
+                             std::to_string(cuda::blockIdx.x) + " waits for one that never comes");
+  }
+}
+
+}  // namespace
+
+void configure(bool reverse_order, std::size_t shared_bytes) {
+  if (shared_bytes > kArenaBytes) throw std::invalid_argument("at most 1 MiB of shared memory");
+  const std::lock_guard lock(machine.mutex);
+  machine.reverse_order = reverse_order;
+  machine.device.shared_bytes = shared_bytes;
+}
+
+void run_grid(const cuda::Grid& grid, const std::function<void()>& kernel) {
+  const std::lock_guard lock(machine.mutex);
+  cuda::require_shared_memory(machine.device, grid.shared_bytes);
+  if (grid.blocks < 1 || grid.threads < 1 || grid.threads > kMostThreads || grid.threads % kWarp) {
+    throw std::runtime_error("invalid launch configuration");
+  }
+  machine.kernel = &kernel;
+  machine.threads = grid.threads;
+  machine.shared = machine.arena + (kArenaBytes - grid.shared_bytes) / 16 * 16;
+  while (std::ssize(machine.fibers) < grid.threads) {
+    machine.fibers.emplace_back();
+    start_fiber(static_cast<int>(machine.fibers.size()) - 1);
+  }
+  cuda::gridDim.x = grid.checked_blocks();
+  for (unsigned turn = 0; turn < cuda::gridDim.x; ++turn) {
+    cuda::blockIdx.x = in_order(turn, cuda::gridDim.x);
+    run_block(grid.shared_bytes);
+  }
+}
+
+char* shared_memory() { return machine.shared; }
+
+bool meet_block(bool vote) {
+  bool& votes = machine.votes[machine.barrier.passed % 2];
+  votes = vote || (votes && machine.barrier.arrived > 0);
+  wait_at(machine.barrier, machine.threads);
+  return votes;
+}
+
+const std::uint64_t* meet_warp(std::uint64_t word) {
+  Warp& warp = machine.warps[cuda::threadIdx.x / kWarp];
+  std::uint64_t* const words = warp.words[warp.barrier.passed % 2];
+  words[cuda::threadIdx.x % kWarp] = word;
+  wait_at(warp.barrier, kWarp);
+  return words;
+}
+
+void start_copy(void* target, const void* source, std::size_t bytes) {
+  if ((reinterpret_cast<std::uintptr_t>(target) | reinterpret_cast<std::uintptr_t>(source)) %
+      bytes) {
+    __builtin_trap();
+  }
+  std::memset(target, kPoison, bytes);
+  current().copies.push_back({target, source, bytes});
+}
+
+void finish_copies() {
+  for (const Copy& copy : current().copies) std::memcpy(copy.target, copy.source, copy.bytes);
+  current().copies.clear();
+}
+
+}  // namespace jaxlinalg::emulator
+
+const jaxlinalg::cuda::Device& jaxlinalg::cuda::current_device() {
+  return emulator::machine.device;
+}
