@@ -15,7 +15,7 @@ namespace {
 // OpenBLAS has buffers for a fixed number of simultaneous callers.
 constexpr Index kMaxThreads = 32;
 // Beyond this many entries BLAS uses the cores itself, and threads of ours would only compete.
-constexpr Index kMaxEntriesToSplit = 128 * 128;
+constexpr Index kMaxEntriesToSplit = 80 * 80;
 // In multiply-adds: what pays for starting a thread, and what LAPACK spends on any call.
 constexpr Index kWorkPerThread = 200'000;
 constexpr Index kWorkPerCall = 300;
