@@ -48,7 +48,7 @@ def product_minus(x: Array, y: Array, target: Array | float) -> Array:
 
 
 def _norm(x: Array) -> Array:
-    return np.linalg.matrix_norm(x)
+    return np.linalg.norm(x, axis=(-2, -1))
 
 
 def _relative(residual: Array, reference: Array) -> Array:

@@ -35,6 +35,14 @@ def as_tuple(result: Any) -> tuple[Any, ...]:
     return result if isinstance(result, tuple) else (result,)
 
 
+def choose_device(framework_sees_gpu: bool) -> str:
+    try:
+        jaxlinalg.route("qr", (1, 1), "float32", device="cuda")
+    except RuntimeError:  # Built without nvcc.
+        return "cpu"
+    return "cuda" if framework_sees_gpu else "cpu"
+
+
 def median_seconds(call: Callable[[], object]) -> float:
     samples = []
     for _ in range(21):
@@ -47,16 +55,17 @@ def median_seconds(call: Callable[[], object]) -> float:
 def from_jax(op: str, a: Array) -> tuple[Factors, float, str]:
     """Written for one matrix; under vmap it is still a single call to a batched kernel."""
     function = jax.jit(jax.vmap(getattr(jaxlinalg, op)))
-    x = jax.device_put(a)
+    device = choose_device(jax.default_backend() == "gpu")
+    x = jax.device_put(a, jax.devices(device)[0])
     factors = tuple(np.asarray(part) for part in as_tuple(function(x)))
     seconds = median_seconds(lambda: jax.block_until_ready(function(x)))
-    return factors, seconds, "cuda" if jax.default_backend() == "gpu" else "cpu"
+    return factors, seconds, device
 
 
 def from_torch(op: str, a: Array) -> tuple[Factors, float, str]:
     """The same function takes a tensor, and returns tensors on its device."""
     function = getattr(jaxlinalg, op)
-    x = torch.from_numpy(a).to("cuda" if torch.cuda.is_available() else "cpu")
+    x = torch.from_numpy(a).to(choose_device(torch.cuda.is_available()))
     factors = tuple(part.numpy(force=True) for part in as_tuple(function(x)))
     wait = torch.get_device_module(x.device).synchronize
     seconds = median_seconds(lambda: (function(x), wait()))

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 
+import jax
 import pytest
 
 pytest.register_assert_rewrite("tests.checks", "tests.forms")
@@ -21,6 +22,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs an NVIDIA GPU and a build with CUDA")
+    jax.config.update("jax_default_device", "cpu")  # Only marked tests may use the GPU.
 
 
 def pytest_runtest_setup(item):

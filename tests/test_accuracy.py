@@ -27,12 +27,12 @@ def test_both_sides_of_every_route_boundary(backend, form, dtype):
     sweep(backend, form, dtype, backend.routes(form, dtype).boundaries())
 
 
-def test_sizes_that_leave_tiles_partly_empty(backend, form, dtype):
+def test_sizes_that_leave_tiles_partly_empty(forward_backend, form, dtype):
     sizes = [2, 3, 5, 7, 12, 23, 31, 50, 77]
     shapes = [(n, n) for n in sizes]
     if not form.square:
         shapes += [(2, 1), (1, 2), (5, 3), (3, 7), (30, 11), (13, 29), (90, 20), (20, 90)]
-    sweep(backend, form, dtype, shapes)
+    sweep(forward_backend, form, dtype, shapes)
 
 
 @pytest.mark.parametrize("form", [FORMS["cholesky"], FORMS["qr"], FORMS["eigh"]], ids=str)

@@ -57,14 +57,14 @@ def non_finite_faults(form, shape, dtype):
     return faults
 
 
-def test_a_non_finite_entry_fails_only_its_matrix(backend, form, dtype):
-    shapes = {*backend.routes(form, dtype).one_each(), (1, 1)}
+def test_a_non_finite_entry_fails_only_its_matrix(forward_backend, form, dtype):
+    shapes = {*forward_backend.routes(form, dtype).one_each(), (1, 1)}
     if not form.square:
         shapes |= {(3, 2), (2, 3), (21, 6), (6, 21), (40, 9), (9, 40)}
     complaints = []
     for shape in sorted(shapes):
         if faults := non_finite_faults(form, shape, dtype):
-            complaints += plant_some(backend, form, dtype, shape, faults)
+            complaints += plant_some(forward_backend, form, dtype, shape, faults)
     assert_no(complaints)
 
 

@@ -6,6 +6,7 @@ import jax
 import pytest
 import torch
 
+from tests.backends import place
 from tests.checks import assert_no, assert_same_bits, to_numpy
 from tests.forms import PLAIN_FORMS
 
@@ -22,12 +23,19 @@ def tiled(operands, batch):
     return [x.repeat(-(-batch // len(x)), *[1] * (x.ndim - 1)) for x in upload(operands)]
 
 
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_results_stay_on_the_gpu(framework):
+    for form in PLAIN_FORMS:
+        operands = [place(framework, "cuda", x) for x in form.random(2, (3, 3), "float32")]
+        assert {x.device for x in form(*operands)} == {operands[0].device}, form
+
+
 @each_op
 def test_a_captured_graph_replays_on_new_data(gpu, form):
     shapes = gpu.routes(form, "float32").largest_each()
     inputs = [upload(form.random(2, shape, "float32")) for shape in shapes]
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):  # JAX has threads of its own.
         outputs = [form(*tensors) for tensors in inputs]
     for seed in (1, 2):
         fresh = [form.random(2, shape, "float32", seed) for shape in shapes]
