@@ -1,13 +1,15 @@
 """The public factorizations.
 
-Each takes a JAX array, a PyTorch tensor or a NumPy array of shape `(..., rows, cols)`, and returns
-the same kind on the same device. `precision="fast"` allows products in reduced precision.
+Each takes a JAX array, a PyTorch tensor, or a NumPy or CuPy array, of shape `(..., rows, cols)`,
+and returns the same kind on the same device. `precision="fast"` allows products in reduced
+precision.
 """
 
+from collections.abc import Callable
 from typing import Any, Generic, Literal, NamedTuple, TypeVar, overload
 
 from jaxlinalg import _operations as operations
-from jaxlinalg._dispatch import call
+from jaxlinalg._dispatch import apply_function, call
 
 Array = TypeVar("Array")
 Precision = Literal["full", "fast"]
@@ -109,3 +111,18 @@ def eigh_ex(
 def eigvalsh(a: Array, *, UPLO: Triangle = "L", precision: Precision = "full") -> Array:
     """The eigenvalues of `eigh`, without the cost of the vectors."""
     return call(operations.EIGVALSH, (a,), (UPLO, precision))[0]
+
+
+def matrix_function(
+    a: Array, f: Callable[[Array], Array], *, UPLO: Triangle = "L", precision: Precision = "full"
+) -> Array:
+    """`V f(w) Vᴴ`, where `w` and `V` are the results of `eigh`.
+
+    `f` is an elementwise function of `a`'s framework, and gets all the eigenvalues, `(..., n)`, at
+    once. Where f′ is finite, the first derivative is right at equal and nearly equal eigenvalues
+    too, and reaches the values that `f` closes over.
+    """
+    if not callable(f):
+        raise TypeError(f"{operations.MATRIX_FUNCTION}: needs a function as f; got {f!r}")
+    w, v = call(operations.MATRIX_FUNCTION, (a,), (UPLO, precision))
+    return apply_function(f, a, w, v)

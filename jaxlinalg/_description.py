@@ -98,6 +98,9 @@ class Operation:
     def __str__(self) -> str:
         return f"jaxlinalg.{self.name}"
 
+    def named(self, options: Options) -> dict[str, Any]:
+        return {o.name: x for o, x in zip(self.options, options, strict=True)}
+
     def encode(self, options: Options) -> dict[str, float]:
         """Check the options, and give them as the kernel takes them."""
         try:
@@ -112,7 +115,7 @@ class Operation:
         encoded = self.encode(options)
         try:
             batch, items = self._split(arrays, default_float)
-            results = self.results(items, dict(zip(encoded, options, strict=True)))
+            results = self.results(items, self.named(options))
         except (TypeError, ValueError) as error:
             got = ", ".join(
                 f"{operand.name} of shape {shape} and dtype {dtype}"
@@ -120,12 +123,6 @@ class Operation:
             )
             raise type(error)(f"{self}: {error}; got {got}") from None
         return Signature(batch, items, results, encoded)
-
-    def not_differentiable(self) -> NotImplementedError:
-        return NotImplementedError(
-            f"{self} has no derivative rule, so it cannot be differentiated. To treat its input "
-            "as a constant, use jax.lax.stop_gradient or Tensor.detach."
-        )
 
     def _split(self, arrays: Sequence[Spec], default_float: str) -> tuple[Shape, tuple[Spec, ...]]:
         batches, items = [], []

@@ -28,21 +28,49 @@ def call(operation: Operation, operands: tuple[Array, ...], options: Options) ->
         raise
 
 
-def _find_adapter(operation: Operation, x: object) -> Adapter:
-    # A framework that nobody has imported cannot have made the array.
-    torch, jax, numpy = sys.modules.get("torch"), sys.modules.get("jax"), sys.modules.get("numpy")
-    adapter: Adapter
+def apply_function(f: Callable[[Array], Array], a: Array, w: Array, v: Array) -> Array:
+    """`V f(w) Vᴴ`, as a function of the matrix `a` that has this eigendecomposition."""
+    name = framework("jaxlinalg.matrix_function", a)
+    apply: Callable[..., Any]
+    if name == "torch":
+        from jaxlinalg._torch_spectral import apply
+    elif name == "jax":
+        from jaxlinalg._jax_spectral import apply
+    else:
+        from jaxlinalg._spectral import apply
+    result: Array = apply(f, a, w, v)
+    return result
+
+
+def framework(caller: object, x: object) -> str:
+    """The name of the module whose array `x` is. One that nobody has imported cannot be it."""
+    torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
     if torch and isinstance(x, torch.Tensor):
+        return "torch"
+    if jax and isinstance(x, jax.Array):
+        return "jax"
+    numpy, cupy = sys.modules.get("numpy"), sys.modules.get("cupy")
+    if numpy and isinstance(x, (numpy.ndarray, numpy.generic)):
+        return "numpy"
+    if cupy and isinstance(x, cupy.ndarray):
+        return "cupy"
+    raise TypeError(
+        f"{caller}: needs a JAX array, a PyTorch tensor, or a NumPy or CuPy array; "
+        f"got {_type_name(x)}"
+    )
+
+
+def _find_adapter(operation: Operation, x: object) -> Adapter:
+    name = framework(operation, x)
+    adapter: Adapter
+    if name == "torch":
         from jaxlinalg._torch_adapter import call as adapter
-    elif jax and isinstance(x, jax.Array):
+    elif name == "jax":
         from jaxlinalg._jax_adapter import call as adapter
-    elif numpy and isinstance(x, (numpy.ndarray, numpy.generic)):
+    elif name == "numpy":
         from jaxlinalg._numpy_adapter import call as adapter
     else:
-        raise TypeError(
-            f"{operation}: needs a JAX array, a PyTorch tensor or a NumPy array; "
-            f"got {_type_name(x)}"
-        )
+        from jaxlinalg._cupy_adapter import call as adapter
     _adapters[type(x)] = adapter
     return adapter
 

@@ -11,10 +11,11 @@ import numpy as np
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
-from jax.sharding import PartitionSpec
 
-from jaxlinalg import _backends
+from jaxlinalg import _backends, _derivatives
 from jaxlinalg._description import Operation, Options, Signature, Spec
+from jaxlinalg._jax_namespace import NAMESPACE, standard_promotion
+from jaxlinalg._jax_sharding import align, batched_like, partitioning
 
 # JAX's names for a device in its lowering tables, and in XLA's registry of handlers.
 _PLATFORMS = {"cpu": "cpu", "cuda": "CUDA"}
@@ -25,21 +26,26 @@ _backends.cache_clearers.append(jax.clear_caches)
 
 
 def call(
-    operation: Operation, operands: Sequence[jax.Array], options: Options
+    operation: Operation, operands: Sequence[jax.Array], options: Options, hermitian: bool = True
 ) -> Sequence[jax.Array]:
-    return _jitted(operation, options)(*operands)
+    """Without `hermitian`, rules take a tangent as it comes, as those of `jax.lax.linalg` do."""
+    return _jitted(operation, options, hermitian)(*operands)
 
 
 @functools.lru_cache(maxsize=1024)
-def _jitted(operation: Operation, options: Options) -> Callable[..., Sequence[jax.Array]]:
+def _jitted(
+    operation: Operation, options: Options, hermitian: bool
+) -> Callable[..., Sequence[jax.Array]]:
     """Under `jit`, an eager call runs the checks only once for each shape."""
 
     def traced(*operands: jax.Array) -> Sequence[jax.Array]:
-        signature = _check(operation, operands, options)
-        converted = (
+        signature = check(operation, operands, options)
+        converted = [
             x.astype(item.dtype) for x, item in zip(operands, signature.operands, strict=True)
+        ]
+        results: Sequence[jax.Array] = _primitive(operation).bind(
+            *align(converted, len(signature.batch)), options=options, hermitian=hermitian
         )
-        results: Sequence[jax.Array] = _primitive(operation).bind(*converted, options=options)
         return results
 
     traced.__name__ = traced.__qualname__ = operation.name
@@ -59,15 +65,15 @@ def _primitive(operation: Operation) -> Primitive:
     return primitive
 
 
-def _check(operation: Operation, arrays: Sequence[Any], options: Options) -> Signature:
+def check(operation: Operation, arrays: Sequence[Any], options: Options) -> Signature:
     specs = [Spec(x.shape, x.dtype.name) for x in arrays]
     return operation.check(specs, options, jnp.result_type(float).name)
 
 
-def _evaluate(operation: Operation, *operands: jax.Array, options: Options) -> Sequence[jax.Array]:
+def _evaluate(operation: Operation, *operands: jax.Array, **parameters: Any) -> Sequence[jax.Array]:
     # Under each of these switches `jit` binds the primitive again, which would never end.
     with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
-        results = call(operation, operands, options)
+        results = call(operation, operands, **parameters)
     for switch, is_invalid in ((jax.debug_nans, np.isnan), (jax.debug_infs, np.isinf)):
         if switch.value and any(is_invalid(x).any() for x in results):
             raise FloatingPointError(f"{operation}: invalid value, found by {switch.name}")
@@ -75,57 +81,74 @@ def _evaluate(operation: Operation, *operands: jax.Array, options: Options) -> S
 
 
 def _evaluate_abstractly(
-    operation: Operation, *operands: ShapedArray, options: Options
+    operation: Operation, *operands: ShapedArray, options: Options, hermitian: bool
 ) -> list[ShapedArray]:
-    signature = _check(operation, operands, options)
+    signature = check(operation, operands, options)
     batch = signature.batch
     return [
-        _batched_like(operands[0], len(batch), Spec(batch + shape, dtype))
+        batched_like(operands[0], len(batch), Spec(batch + shape, dtype))
         for shape, dtype in signature.results
     ]
 
 
-def _batched_like(operand: Any, batch_rank: int, array: Spec) -> ShapedArray:
-    """An abstract array that is spread over devices as the operand's batch is."""
-    sharding = operand.sharding.update(
-        spec=PartitionSpec(*tuple(operand.sharding.spec)[:batch_rank])
-    )
-    result: ShapedArray = operand.update(
-        shape=array.shape, dtype=np.dtype(array.dtype), weak_type=False, sharding=sharding
-    )
-    return result
-
-
 def _batch(
-    primitive: Primitive, operands: Sequence[Any], axes: Sequence[int | None], *, options: Options
+    primitive: Primitive, operands: Sequence[Any], axes: Sequence[int | None], **parameters: Any
 ) -> tuple[Sequence[Any], Sequence[int]]:
     """The mapped axis becomes one more leading dimension of the same call."""
     pairs = list(zip(operands, axes, strict=True))
-    size = next(x.shape[axis] for x, axis in pairs if axis is not None)
-    moved = (batching.bdim_at_front(x, axis, size) for x, axis in pairs)
-    results = primitive.bind(*moved, options=options)
+    mapped, at = next((jax.typeof(x), axis) for x, axis in pairs if axis is not None)
+    size, mesh_axis = mapped.shape[at], mapped.sharding.spec[at]
+    moved = (batching.bdim_at_front(x, axis, size, mesh_axis) for x, axis in pairs)
+    results = primitive.bind(*moved, **parameters)
     return results, [0] * len(results)
 
 
-def _differentiate(operation: Operation, primals: Any, tangents: Any, *, options: Options) -> Any:
-    raise operation.not_differentiable()
+def _differentiate(
+    operation: Operation,
+    operands: Sequence[Any],
+    tangents: Sequence[Any],
+    *,
+    options: Options,
+    hermitian: bool,
+) -> tuple[Sequence[Any], Sequence[Any]]:
+    kept = slice(None)
+    if fuller := _derivatives.fuller_call(operation, options):
+        operation, options, kept = fuller
+    results = _primitive(operation).bind(*operands, options=options, hermitian=hermitian)
+    changes = [ad.Zero(jax.typeof(x).to_tangent_aval()) for x in results]
+    given = [None if isinstance(t, ad.Zero) else t for t in tangents]
+    if any(t is not None for t in given) and all(x.size for x in operands):
+        rule = _derivatives.rule(operation)
+        formula = rule.push if hermitian else rule.jvp
+        with standard_promotion():
+            found = formula(
+                NAMESPACE, rule.saves(operands, results), given, operation.named(options)
+            )
+        changes[: len(found)] = found
+    return results[kept], changes[kept]
 
 
 def _lower(
-    operation: Operation, device: str, context: Any, *operands: Any, options: Options
+    operation: Operation,
+    device: str,
+    context: Any,
+    *operands: Any,
+    options: Options,
+    hermitian: bool,
 ) -> Sequence[Any]:
-    signature = _check(operation, context.avals_in, options)
+    signature = check(operation, context.avals_in, options)
     if signature.is_empty:
         constants = mlir.lower_fun(lambda *_: signature.empty_results(jnp), multiple_results=True)
         return list(constants(context, *operands))
     launch = _backends.plan(operation, signature, device)
     batch_rank = len(signature.batch)
     outputs = [
-        _batched_like(context.avals_in[0], batch_rank, array)
+        batched_like(context.avals_in[0], batch_rank, array)
         for array in _backends.outputs(signature, launch)
     ]
     # The default layouts are row-major, as the kernels' are. bindings/xla.h lists the attributes.
-    values = jax.ffi.ffi_lowering(_target(operation, device))(
+    attributes = partitioning(context.avals_in, outputs, batch_rank)
+    values = jax.ffi.ffi_lowering(_target(operation, device), extra_attributes=attributes)(
         context.replace(avals_out=outputs),
         *operands,
         kernel=operation.kernel,
@@ -143,5 +166,6 @@ def _target(operation: Operation, device: str) -> str:
     with _targets_lock:
         if target not in _targets:
             jax.ffi.register_ffi_target(target, module.xla_handler, platform=_PLATFORMS[device])
+            jax.ffi.register_ffi_target_as_batch_partitionable(target)
             _targets.add(target)
     return target

@@ -101,6 +101,8 @@ HOUSEHOLDER_PRODUCT = Operation(
 EIGH = Operation("eigh", "eigh", _A, (_UPLO, _PRECISION), _eigh)
 EIGH_EX = _with_info(EIGH)
 EIGVALSH = Operation("eigvalsh", "eigh", _A, (_UPLO, _PRECISION), _eigvalsh)
+# The eigendecomposition that matrix_function starts with, under the name that its errors give.
+MATRIX_FUNCTION = replace(EIGH, name="matrix_function")
 
 OPERATIONS = {
     operation.name: operation
@@ -113,5 +115,6 @@ OPERATIONS = {
         EIGH,
         EIGH_EX,
         EIGVALSH,
+        MATRIX_FUNCTION,
     )
 }

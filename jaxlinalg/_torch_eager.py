@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from jaxlinalg import _backends
-from jaxlinalg._description import Operation, Options, Signature, Spec
+from jaxlinalg._description import Operation, Options, Shape, Signature, Spec
 
 _EXCHANGE_API = getattr(Tensor, "__dlpack_c_exchange_api__", None)
 _current_gpu: Callable[[], int] = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
@@ -108,8 +108,11 @@ def _allocator(array: Spec, device: torch.device) -> Callable[[], Tensor]:
         direct = getattr(torch._C._dynamo.guards, f"_empty_strided_{device.type}")
     except AttributeError:
         return functools.partial(torch.empty, shape, dtype=dtype, device=device)
-    strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-    return functools.partial(direct, shape, strides, dtype)
+    return functools.partial(direct, shape, compact_strides(shape), dtype)
+
+
+def compact_strides(shape: Shape) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def _start_with_capsules(launch: _backends.Launch, gpu: int | None, arrays: list[Tensor]) -> None:

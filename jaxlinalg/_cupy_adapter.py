@@ -1,0 +1,31 @@
+"""CuPy arrays, through DLPack, on CuPy's current stream."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import cupy
+
+from jaxlinalg import _backends
+from jaxlinalg._description import Operation, Options, Spec
+
+# Tells `__dlpack__` not to order the current stream before the default one: the kernel runs on it.
+_NO_SYNCHRONIZATION = -1
+
+
+def call(operation: Operation, operands: Sequence[Any], options: Options) -> list[Any]:
+    if any(x.device.id != operands[0].device.id for x in operands):
+        got = " and ".join(f"cuda:{x.device.id}" for x in operands)
+        raise ValueError(f"{operation}: needs its arrays on the same device; got {got}")
+    signature = operation.check([Spec(x.shape, x.dtype.name) for x in operands], options, "float64")
+    with cupy.cuda.Device(operands[0].device.id):
+        if signature.is_empty:
+            return signature.empty_results(cupy)
+        launch = _backends.plan(operation, signature, "cuda")
+        arrays = [
+            cupy.ascontiguousarray(x, item.dtype)
+            for x, item in zip(operands, signature.operands, strict=True)
+        ]
+        outputs = [cupy.empty(*array) for array in _backends.outputs(signature, launch)]
+        capsules = [x.__dlpack__(stream=_NO_SYNCHRONIZATION) for x in arrays + outputs]
+        launch.run(capsules, cupy.cuda.get_current_stream().ptr)
+    return outputs[: len(signature.results)]

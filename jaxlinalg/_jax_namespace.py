@@ -1,0 +1,30 @@
+"""JAX's functions, as the derivative formulas take them."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import jax
+import jax.numpy as jnp
+
+from jaxlinalg._namespace import Namespace
+
+
+def _solve_triangular(a: jax.Array, b: jax.Array, *, upper: bool, left: bool = True) -> jax.Array:
+    return jax.lax.linalg.triangular_solve(a, b, left_side=left, lower=not upper)
+
+
+NAMESPACE = Namespace(
+    xp=jnp,
+    matmul=functools.partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST),
+    solve_triangular=_solve_triangular,
+    solve=jnp.linalg.solve,
+    eye=lambda rows, cols, like: jnp.eye(rows, cols, dtype=like.dtype),
+)
+
+
+@contextmanager
+def standard_promotion() -> Iterator[None]:
+    """The formulas broadcast, and mix real with complex, even if the caller's code may not."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield

@@ -1,0 +1,72 @@
+"""Keeps a batch spread over devices, and each matrix whole."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.core import ShapedArray
+from jax.interpreters import mlir
+from jax.sharding import PartitionSpec
+
+from jaxlinalg._description import Spec
+
+
+def align(operands: Sequence[jax.Array], batch_rank: int) -> list[jax.Array]:
+    """Where types say how arrays are spread, give all the first one's batch, and whole items."""
+    types = [jax.typeof(x) for x in operands]
+    batch = tuple(types[0].sharding.spec)[:batch_rank]
+    varying = frozenset().union(*(t.manual_axis_type.varying for t in types))
+    aligned = []
+    for x, t in zip(operands, types, strict=True):
+        spec = (*batch, *[None] * (t.ndim - batch_rank))
+        if tuple(t.sharding.spec) != spec:  # on an explicit mesh
+            mesh = types[0].sharding.mesh if t.sharding.mesh.empty else t.sharding.mesh
+            x = jax.sharding.reshard(x, jax.NamedSharding(mesh, PartitionSpec(*spec)))
+        if missing := varying - t.manual_axis_type.varying:  # in shard_map
+            x = jax.lax.pcast(x, tuple(missing), to="varying")
+        aligned.append(x)
+    return aligned
+
+
+def batched_like(operand: Any, batch_rank: int, array: Spec) -> ShapedArray:
+    """An abstract array that is spread over devices as the operand's batch is."""
+    sharding = operand.sharding.update(
+        spec=PartitionSpec(*tuple(operand.sharding.spec)[:batch_rank])
+    )
+    result: ShapedArray = operand.update(
+        shape=array.shape, dtype=np.dtype(array.dtype), weak_type=False, sharding=sharding
+    )
+    return result
+
+
+def partitioning(
+    operands: Sequence[ShapedArray], outputs: Sequence[ShapedArray], batch_rank: int
+) -> dict[str, Any]:
+    """The attributes that let XLA split a custom call along its batch dimensions.
+
+    In Shardy's rule the arrays share a factor for each of those, and share no other.
+    """
+    sizes = list(operands[0].shape[:batch_rank])
+
+    def factors(array: ShapedArray) -> str:
+        own = range(len(sizes), len(sizes) + array.ndim - batch_rank)
+        sizes.extend(array.shape[batch_rank:])
+        return f"[{', '.join(map(_factor, itertools.chain(range(batch_rank), own)))}]"
+
+    mapping = "->".join(f"({', '.join(map(factors, arrays))})" for arrays in (operands, outputs))
+    extents = ", ".join(f"{_factor(index)}={size}" for index, size in enumerate(sizes))
+    rule = f"#sdy.op_sharding_rule<{mapping} {{{extents}}}, custom>"
+    attributes = {
+        "mhlo.frontend_attributes": mlir.ir_attribute({"num_batch_dims": str(batch_rank)})
+    }
+    if jax.config.jax_use_shardy_partitioner:  # type: ignore[attr-defined]
+        attributes["sdy.sharding_rule"] = mlir.ir.Attribute.parse(rule)
+    return attributes
+
+
+def _factor(index: int) -> str:
+    """Shardy's names run from i to z, and then z_1, z_2 and so on."""
+    beyond = index - (ord("z") - ord("i"))
+    return f"z_{beyond}" if beyond > 0 else chr(ord("i") + index)

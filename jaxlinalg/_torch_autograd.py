@@ -1,0 +1,84 @@
+"""Records a derivative rule with PyTorch's autograd, in the way that a built-in operator does.
+
+That is from the operator's own Autograd kernel, which every transform reaches once for each level
+of differentiation: `torch.func`, `torch.compile`, and graphs that were exported or traced.
+The public ways fall short. Under `torch.library.register_autograd`, `torch.func.jvp` gives zeros,
+and an `autograd.Function` around the operator is lost in an exported graph.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd.forward_ad import _set_fwd_grad_enabled, unpack_dual
+from torch.autograd.function import _SingleLevelFunction
+
+from jaxlinalg._namespace import Named, Rule
+from jaxlinalg._torch_namespace import NAMESPACE
+
+Kernel = Callable[[Sequence[Tensor]], Sequence[Tensor]]
+
+# The only level that there is. A compiled graph enters it without telling torch.autograd.
+_DUAL_LEVEL = 0
+
+
+def is_differentiated(operands: Sequence[Tensor]) -> bool:
+    return any(
+        (x.requires_grad and torch.is_grad_enabled())
+        or unpack_dual(x, level=_DUAL_LEVEL).tangent is not None
+        for x in operands
+    )
+
+
+def below_autograd(kernel: Kernel, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+    with torch._C._AutoDispatchBelowAutograd():
+        return kernel(operands)
+
+
+def record(
+    rule: Rule, options: Named, kernel: Kernel, operands: Sequence[Tensor]
+) -> Sequence[Tensor]:
+    """`kernel(operands)`, with `rule` as its derivative."""
+    call = _Call(rule, options, kernel, torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled())
+    with enable_single_level_autograd_function():
+        results: Sequence[Tensor] = Jaxlinalg.apply(call, *operands)  # type: ignore[attr-defined]
+    return results
+
+
+class _Call(NamedTuple):
+    rule: Rule
+    options: Named
+    kernel: Kernel
+    # A Function turns both modes off, but the outer levels of a nested transform still need them.
+    reverse_mode: bool
+    forward_mode: bool
+
+
+class Jaxlinalg(_SingleLevelFunction):
+    """Results show this class's name in their `grad_fn`."""
+
+    @staticmethod
+    def forward(ctx: Any, call: _Call, *operands: Tensor) -> tuple[Tensor, ...]:
+        with torch.set_grad_enabled(call.reverse_mode), _set_fwd_grad_enabled(call.forward_mode):
+            results = tuple(below_autograd(call.kernel, operands))
+        saved = call.rule.saves(operands, results)
+        ctx.save_for_backward(*saved)
+        ctx.save_for_forward(*saved)
+        ctx.set_materialize_grads(False)
+        ctx.call, ctx.operand_count, ctx.result_count = call, len(operands), len(results)
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Tensor | None) -> Any:
+        if all(g is None for g in cotangents):
+            return (None,) * (1 + ctx.operand_count)
+        return None, *ctx.call.rule.pull(NAMESPACE, ctx.saved_tensors, cotangents, ctx.call.options)
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Any:
+        with _set_fwd_grad_enabled(True):
+            saved = [unpack_dual(x, level=_DUAL_LEVEL).primal for x in ctx.saved_tensors]
+            changes = ctx.call.rule.push(NAMESPACE, saved, tangents, ctx.call.options)
+        return *changes, *[None] * (ctx.result_count - len(changes))

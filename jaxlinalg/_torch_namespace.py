@@ -1,0 +1,55 @@
+"""PyTorch's functions, as the derivative formulas take them."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from jaxlinalg._namespace import Namespace
+
+_WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
+
+
+def _products_are_rounded(device: str) -> bool:
+    """Whether the caller has let float32 products run in TF32 or in half precision."""
+    if device not in ("cpu", "cuda"):
+        return False
+    library: Any = torch.backends.cuda if device == "cuda" else torch.backends.mkldnn
+    exact = library.matmul.fp32_precision in ("none", "ieee")
+    return not exact or torch.is_autocast_enabled(device)
+
+
+def _at_full_precision(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The TF32 switch is the whole process's, so it cannot be turned off for one call. Double
+    precision escapes it and autocast alike, in higher derivatives and in traced graphs too."""
+
+    @functools.wraps(function)
+    def exact(a: Tensor, b: Tensor, **options: bool) -> Tensor:
+        if a.dtype in _WIDER and _products_are_rounded(a.device.type):
+            wide = _WIDER[a.dtype]
+            return function(a.to(wide), b.to(wide), **options).to(a.dtype)
+        return function(a, b, **options)
+
+    return exact
+
+
+def _solve_triangular(a: Tensor, b: Tensor, *, upper: bool, left: bool = True) -> Tensor:
+    solution: Tensor = torch.linalg.solve_triangular(a, b, upper=upper, left=left)
+    return solution
+
+
+def _solve(a: Tensor, b: Tensor) -> Tensor:
+    # Unlike torch.linalg.solve, this does not wait for the device to look for failures.
+    solution: Tensor = torch.linalg.solve_ex(a, b).result
+    return solution
+
+
+NAMESPACE = Namespace(
+    xp=torch,
+    matmul=_at_full_precision(torch.matmul),
+    solve_triangular=_at_full_precision(_solve_triangular),
+    solve=_at_full_precision(_solve),
+    eye=lambda rows, cols, like: torch.eye(rows, cols, dtype=like.dtype, device=like.device),
+)
