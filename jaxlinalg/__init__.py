@@ -1,4 +1,7 @@
-"""Batched eigh, QR and Cholesky on the GPU, for JAX, PyTorch and NumPy arrays."""
+"""Batched eigh, QR and Cholesky on the GPU, for JAX, PyTorch, NumPy and CuPy arrays."""
+
+import importlib
+from types import ModuleType
 
 from jaxlinalg._api import (
     cholesky,
@@ -8,8 +11,11 @@ from jaxlinalg._api import (
     eigvalsh,
     geqrf,
     householder_product,
+    matrix_function,
     qr,
 )
+from jaxlinalg._interchange import to_jax, to_torch
+from jaxlinalg._patch import patch
 from jaxlinalg._route import route
 
 __version__ = "0.1.0"
@@ -22,6 +28,17 @@ __all__ = [
     "eigvalsh",
     "geqrf",
     "householder_product",
+    "matrix_function",
+    "patch",
     "qr",
     "route",
+    "to_jax",
+    "to_torch",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`jaxlinalg.jax` and `jaxlinalg.torch` import their framework, so they load on first use."""
+    if name in ("jax", "torch"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

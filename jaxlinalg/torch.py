@@ -1,0 +1,144 @@
+"""The signatures, defaults and results of `torch.linalg` and `torch.geqrf`, plus `precision`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from jaxlinalg import _api, _dispatch, _operations
+from jaxlinalg._description import Operation, Options
+
+__all__ = ["cholesky", "cholesky_ex", "eigh", "eigvalsh", "geqrf", "householder_product", "qr"]
+
+_types: Any = torch.return_types  # Its stubs leave out those of torch.linalg.
+
+
+def cholesky(
+    input: Tensor,
+    *,
+    upper: bool = False,
+    out: Tensor | None = None,
+    precision: _api.Precision = "full",
+) -> Tensor:
+    """As `torch.linalg.cholesky`. It waits for the device, to raise `LinAlgError` on a failure."""
+    factor, info = _call(_operations.CHOLESKY_EX, (input,), (upper, precision))
+    _raise_on_failure("cholesky", info)
+    return _deliver_one("cholesky", factor, out)
+
+
+def cholesky_ex(
+    input: Tensor,
+    *,
+    upper: bool = False,
+    check_errors: bool = False,
+    out: Sequence[Tensor] | None = None,
+    precision: _api.Precision = "full",
+) -> Any:
+    """As `torch.linalg.cholesky_ex`. The factor of a matrix that fails is NaN throughout."""
+    results = _call(_operations.CHOLESKY_EX, (input,), (upper, precision))
+    if check_errors:
+        _raise_on_failure("cholesky_ex", results[1])
+    return _types.linalg_cholesky_ex(_deliver("cholesky_ex", results, out))
+
+
+def qr(
+    A: Tensor,
+    mode: str = "reduced",
+    *,
+    out: Sequence[Tensor] | None = None,
+    precision: _api.Precision = "full",
+) -> Any:
+    """As `torch.linalg.qr`, so `mode="r"` gives an empty Q."""
+    results = _call(_operations.QR, (A,), (mode, precision))
+    if mode == "r":
+        results = results[0].new_empty(0), results[0]
+    return _types.linalg_qr(_deliver("qr", results, out))
+
+
+def geqrf(
+    input: Tensor, *, out: Sequence[Tensor] | None = None, precision: _api.Precision = "full"
+) -> Any:
+    """As `torch.geqrf`."""
+    results = _call(_operations.GEQRF, (input,), (precision,))
+    return _types.geqrf(_deliver("geqrf", results, out))
+
+
+def householder_product(
+    input: Tensor, tau: Tensor, *, out: Tensor | None = None, precision: _api.Precision = "full"
+) -> Tensor:
+    """As `torch.linalg.householder_product`."""
+    (q,) = _call(_operations.HOUSEHOLDER_PRODUCT, (input, tau), (precision,))
+    return _deliver_one("householder_product", q, out)
+
+
+def eigh(
+    input: Tensor,
+    UPLO: str = "L",
+    *,
+    out: Sequence[Tensor] | None = None,
+    precision: _api.Precision = "full",
+) -> Any:
+    """As `torch.linalg.eigh`. It waits for the device, to raise `LinAlgError` on a failure."""
+    w, v, info = _call(_operations.EIGH_EX, (input,), (_capital(UPLO), precision))
+    _raise_on_failure("eigh", info)
+    return _types.linalg_eigh(_deliver("eigh", (w, v), out))
+
+
+def eigvalsh(
+    input: Tensor, UPLO: str = "L", *, out: Tensor | None = None, precision: _api.Precision = "full"
+) -> Tensor:
+    """As `torch.linalg.eigvalsh`. It waits for the device, to raise `LinAlgError` on a failure."""
+    (w,) = _call(_operations.EIGVALSH, (input,), (_capital(UPLO), precision))
+    _raise_on_failure("eigh", w.isnan().any(-1).int())
+    return _deliver_one("eigvalsh", w, out)
+
+
+def _capital(UPLO: str) -> str:
+    return UPLO.upper() if UPLO in ("l", "u") else UPLO
+
+
+def _call(operation: Operation, operands: tuple[Tensor, ...], options: Options) -> Sequence[Tensor]:
+    for x in operands:
+        if not isinstance(x, Tensor):
+            raise TypeError(f"{operation}: needs a PyTorch tensor; got {type(x).__name__}")
+        if not (x.is_floating_point() or x.is_complex()):
+            raise TypeError(f"{operation}: needs a floating-point or complex tensor; got {x.dtype}")
+    return _dispatch.call(operation, operands, options)
+
+
+def _raise_on_failure(name: str, info: Tensor) -> None:
+    """PyTorch's own check, which has its messages, and works under `vmap` and `torch.compile`."""
+    torch.ops.aten._linalg_check_errors.default(info, f"linalg.{name}", is_matrix=info.ndim == 0)
+
+
+def _deliver_one(name: str, result: Tensor, out: Tensor | None) -> Tensor:
+    return result if out is None else _deliver(name, (result,), (out,))[0]
+
+
+def _deliver(
+    name: str, results: Sequence[Tensor], out: Sequence[Tensor] | None
+) -> tuple[Tensor, ...]:
+    """The results, copied to `out` if that is given. So `out` may overlap the input."""
+    if out is None:
+        return tuple(results)
+    caller = f"jaxlinalg.torch.{name}"
+    if not (
+        isinstance(out, (tuple, list))
+        and len(out) == len(results)
+        and all(isinstance(x, Tensor) for x in out)
+    ):
+        raise TypeError(f"{caller}: needs {len(results)} tensor(s) in out; got {out!r}")
+    for result, target in zip(results, out, strict=True):
+        if (target.dtype, target.device) != (result.dtype, result.device):
+            raise RuntimeError(
+                f"{caller}: needs an out tensor of {result.dtype} on {result.device}; "
+                f"got {target.dtype} on {target.device}"
+            )
+        if torch.is_grad_enabled() and (result.requires_grad or target.requires_grad):
+            raise RuntimeError(f"{caller}: out= has no derivative, but an argument requires grad")
+    for result, target in zip(results, out, strict=True):
+        if target.shape != result.shape:
+            target.resize_(result.shape)
+        target.copy_(result)
+    return tuple(out)
