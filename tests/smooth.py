@@ -1,0 +1,79 @@
+"""Smooth functions of unconstrained arrays, of any framework, that reach every derivative rule."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+import jaxlinalg
+
+
+def gaussian(shape, dtype, seed=0):
+    real, imaginary = np.random.default_rng(seed).standard_normal((2, *shape))
+    return (real + 1j * imaginary if np.dtype(dtype).kind == "c" else real).astype(dtype)
+
+
+def definite(x):
+    return x @ x.mT.conj()
+
+
+def _eigh(x, function=jaxlinalg.eigh, **options):
+    w, v, *_ = function(x + x.mT.conj(), **options)
+    return w, v * v[..., :1, :].conj()  # Free of each vector's sign or phase.
+
+
+def _product(x, reflectors):
+    # The diagonal and above are not read, so the first row is free to serve as tau.
+    return (jaxlinalg.householder_product(x, x[..., 0, :reflectors]),)
+
+
+def _matrix_function(x, exponent):
+    weight = x[..., :1, 0].real
+    return (
+        jaxlinalg.matrix_function(definite(x), lambda w: weight * (w + 0 * exponent) ** exponent),
+    )
+
+
+@dataclass(frozen=True)
+class Smooth:
+    name: str
+    shape: tuple
+    function: Callable  # gives a tuple
+
+    def __str__(self):
+        return self.name
+
+    def point(self, dtype, batch=(2,)):
+        return gaussian((*batch, *self.shape), dtype)
+
+    def loss(self, x):
+        """A real scalar in which every entry of every result has a weight of its own."""
+        total = 0
+        for y in self.function(x):
+            mixed = y + y.sum(-1)[..., None] * y[..., :1] + y[..., :1, :]
+            total = total + (mixed.real * (1 + mixed.real) + (mixed * (0.6 + 0.8j)).real).sum()
+        return total
+
+
+SMOOTH = {
+    smooth.name: smooth
+    for smooth in (
+        Smooth("cholesky", (3, 6), lambda x: (jaxlinalg.cholesky(definite(x)),)),
+        Smooth("cholesky_ex", (3, 6), lambda x: jaxlinalg.cholesky_ex(definite(x), upper=True)[:1]),
+        Smooth("eigh", (3, 3), _eigh),
+        Smooth("eigh_ex", (3, 3), lambda x: _eigh(x, jaxlinalg.eigh_ex, UPLO="U")),
+        Smooth("eigvalsh", (3, 3), lambda x: (jaxlinalg.eigvalsh(x + x.mT.conj()),)),
+        Smooth("qr_tall", (4, 3), lambda x: tuple(jaxlinalg.qr(x))),
+        Smooth("qr_wide", (2, 4), lambda x: tuple(jaxlinalg.qr(x))),
+        Smooth("qr_complete", (5, 2), lambda x: tuple(jaxlinalg.qr(x, mode="complete"))),
+        Smooth("qr_r", (3, 3), lambda x: (jaxlinalg.qr(x, mode="r"),)),
+        Smooth("qr_r_wide", (2, 4), lambda x: (jaxlinalg.qr(x, mode="r"),)),
+        Smooth("product", (4, 3), lambda x: _product(x, 3)),
+        Smooth("product_wide_partial", (3, 4), lambda x: _product(x, 2)),
+        Smooth("matrix_function", (3, 6), lambda x: _matrix_function(x, -0.25)),
+        Smooth("matrix_function_complex", (3, 6), lambda x: _matrix_function(x, 0.5j)),
+    )
+}
+
+# One for each rule.
+MAIN = [SMOOTH[name] for name in ("cholesky", "eigh", "qr_tall", "product", "matrix_function")]
