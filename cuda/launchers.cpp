@@ -27,83 +27,112 @@ std::string size_name(std::int64_t rows, std::int64_t cols) {
   return std::to_string(rows) + "x" + std::to_string(cols);
 }
 
+// A problem, the routes for its dtype, and the size by which they are chosen.
 template <class Problem>
-const Route<Problem>& first_fit(std::span<const Route<Problem>> routes, std::int64_t rows,
-                                std::int64_t cols) {
-  for (const Route<Problem>& route : routes) {
-    if (rows <= route.rows && cols <= route.cols) return route;
+struct Request {
+  Problem problem;
+  std::span<const Route<Problem>> routes;
+  std::int64_t rows, cols;
+
+  bool takes(const Route<Problem>& route) const { return rows <= route.rows && cols <= route.cols; }
+
+  const Route<Problem>& choose(const Device& device) const {
+    const Route<Problem>* chosen = nullptr;
+    for (const Route<Problem>& route : routes) {
+      if (!takes(route)) continue;
+      if (route.shared_bytes && route.shared_bytes(problem) > device.shared_bytes) continue;
+      if (route.algorithm == device.preferred_route) return route;
+      if (!chosen && (!route.suits || route.suits(problem, device))) chosen = &route;
+    }
+    if (chosen) return *chosen;
+    throw Unsupported("the GPU kernels take matrices up to " +
+                      size_name(routes.back().rows, routes.back().cols) + " of this dtype, got " +
+                      size_name(rows, cols));
   }
-  throw Unsupported("the GPU kernels take matrices up to " +
-                    size_name(routes.back().rows, routes.back().cols) + " of this dtype, got " +
-                    size_name(rows, cols));
+
+  // Sharding may shrink the batch, and so change the route, after the workspace has been sized.
+  Plan plan() const {
+    const Route<Problem>& chosen = choose(planning_device());
+    Plan plan{chosen.algorithm};
+    if (chosen.rows != kAnySize) plan.route += " " + size_name(chosen.rows, chosen.cols);
+    if (!chosen.workspace_per_matrix && !chosen.suits) return plan;
+    for (const Route<Problem>& route : routes) {
+      if (!takes(route) || !route.workspace_per_matrix) continue;
+      plan.workspace_per_matrix =
+          std::max(plan.workspace_per_matrix, route.workspace_per_matrix(problem));
+    }
+    return plan;
+  }
+
+  void run(const typename Problem::Buffers& buffers, Workspace workspace, Stream stream) const {
+    const Route<Problem>& route = choose(current_device());
+    if (route.workspace_per_matrix) {
+      const std::size_t bytes = problem.batch * route.workspace_per_matrix(problem);
+      if (workspace.bytes < bytes || reinterpret_cast<std::uintptr_t>(workspace.data) % 16 != 0) {
+        throw std::runtime_error("this device needs a workspace of " + std::to_string(bytes) +
+                                 " bytes, aligned to 16, and got " +
+                                 std::to_string(workspace.bytes));
+      }
+    }
+    route.launch({problem, buffers, workspace.data}, stream);
+  }
+};
+
+Request<Cholesky> request(const Cholesky& p) {
+  return {p, with_scalar(p.dtype, []<class T>(T) { return cholesky_routes<T>(); }), p.n, p.n};
 }
 
-const Route<Cholesky>& find_route(const Cholesky& problem) {
-  const auto routes = with_scalar(problem.dtype, []<class T>(T) { return cholesky_routes<T>(); });
-  return first_fit(routes, problem.n, problem.n);
+Request<Eigh> request(const Eigh& p) {
+  return {p, with_scalar(p.dtype, []<class T>(T) { return eigh_routes<T>(); }), p.n, p.n};
 }
 
-const Route<Eigh>& find_route(const Eigh& problem) {
-  const auto routes = with_scalar(problem.dtype, []<class T>(T) { return eigh_routes<T>(); });
-  return first_fit(routes, problem.n, problem.n);
+Request<Householder> request(Dtype dtype, const Householder& p) {
+  return {p, with_scalar(dtype, []<class T>(T) { return qr_routes<T>(); }), p.rows,
+          std::max(p.cols, p.q_cols)};
 }
 
-Householder as_householder(const Qr& p) {
+Request<Householder> request(const Qr& p) {
   const std::int64_t k = std::min(p.rows, p.cols);
-  return {p.batch, p.rows, p.cols, k, p.q_cols, std::max(k, p.q_cols)};
+  return request(p.dtype, {p.batch, p.rows, p.cols, k, p.q_cols, std::max(k, p.q_cols)});
 }
 
-Householder as_householder(const Geqrf& p) {
-  return {p.batch, p.rows, p.cols, std::min(p.rows, p.cols), 0, p.rows};
+Request<Householder> request(const Geqrf& p) {
+  return request(p.dtype, {p.batch, p.rows, p.cols, std::min(p.rows, p.cols), 0, p.rows});
 }
 
-Householder as_householder(const HouseholderProduct& p) {
-  return {p.batch, p.rows, p.cols, p.reflectors, std::min(p.rows, p.cols), 0};
-}
-
-template <class Problem>
-const Route<Householder>& find_route(const Problem& problem) {
-  const auto routes = with_scalar(problem.dtype, []<class T>(T) { return qr_routes<T>(); });
-  return first_fit(routes, problem.rows, std::max(problem.cols, as_householder(problem).q_cols));
-}
-
-template <class Problem>
-Plan describe(const Problem& problem) {
-  const auto& route = find_route(problem);
-  return {std::string(route.algorithm) + " " + size_name(route.rows, route.cols)};
+Request<Householder> request(const HouseholderProduct& p) {
+  return request(p.dtype, {p.batch, p.rows, p.cols, p.reflectors, std::min(p.rows, p.cols), 0});
 }
 
 }  // namespace
 
-Plan plan(const Cholesky& problem) { return describe(problem); }
-Plan plan(const Qr& problem) { return describe(problem); }
-Plan plan(const Geqrf& problem) { return describe(problem); }
-Plan plan(const HouseholderProduct& problem) { return describe(problem); }
-Plan plan(const Eigh& problem) { return describe(problem); }
+Plan plan(const Cholesky& problem) { return request(problem).plan(); }
+Plan plan(const Qr& problem) { return request(problem).plan(); }
+Plan plan(const Geqrf& problem) { return request(problem).plan(); }
+Plan plan(const HouseholderProduct& problem) { return request(problem).plan(); }
+Plan plan(const Eigh& problem) { return request(problem).plan(); }
 
-void run(const Cholesky& problem, const Cholesky::Buffers& buffers, Workspace, Stream stream) {
-  find_route(problem).launch({problem, buffers}, stream);
-}
-
-void run(const Qr& problem, const Qr::Buffers& buffers, Workspace, Stream stream) {
-  find_route(problem).launch(
-      {as_householder(problem), {.a = buffers.a, .r = buffers.r, .q = buffers.q}}, stream);
-}
-
-void run(const Geqrf& problem, const Geqrf::Buffers& buffers, Workspace, Stream stream) {
-  find_route(problem).launch(
-      {as_householder(problem), {.a = buffers.a, .tau = buffers.tau, .r = buffers.h}}, stream);
-}
-
-void run(const HouseholderProduct& problem, const HouseholderProduct::Buffers& buffers, Workspace,
+void run(const Cholesky& problem, const Cholesky::Buffers& buffers, Workspace workspace,
          Stream stream) {
-  find_route(problem).launch(
-      {as_householder(problem), {.a = buffers.h, .given_tau = buffers.tau, .q = buffers.q}},
-      stream);
+  request(problem).run(buffers, workspace, stream);
 }
 
-void run(const Eigh& problem, const Eigh::Buffers& buffers, Workspace, Stream stream) {
-  find_route(problem).launch({problem, buffers}, stream);
+void run(const Qr& problem, const Qr::Buffers& buffers, Workspace workspace, Stream stream) {
+  request(problem).run({.a = buffers.a, .r = buffers.r, .q = buffers.q}, workspace, stream);
+}
+
+void run(const Geqrf& problem, const Geqrf::Buffers& buffers, Workspace workspace, Stream stream) {
+  request(problem).run({.a = buffers.a, .tau = buffers.tau, .r = buffers.h}, workspace, stream);
+}
+
+void run(const HouseholderProduct& problem, const HouseholderProduct::Buffers& buffers,
+         Workspace workspace, Stream stream) {
+  request(problem).run({.a = buffers.h, .given_tau = buffers.tau, .q = buffers.q}, workspace,
+                       stream);
+}
+
+void run(const Eigh& problem, const Eigh::Buffers& buffers, Workspace workspace, Stream stream) {
+  request(problem).run(buffers, workspace, stream);
 }
 
 }  // namespace jaxlinalg::cuda

@@ -5,6 +5,7 @@
 
 #include "core/problems.h"
 #include "cuda/common/complex.h"
+#include "cuda/common/device.h"
 
 namespace jaxlinalg::cuda {
 
@@ -12,6 +13,7 @@ namespace jaxlinalg::cuda {
 template <class Problem>
 struct Task : Problem {
   typename Problem::Buffers buffers;
+  void* workspace = nullptr;
 };
 
 // What qr, geqrf and householder_product have in common. Absent buffers are null.
@@ -27,13 +29,25 @@ struct Householder {
   };
 };
 
-// A kernel and the largest matrix that it takes. The first route that fits is the one to run.
+// A kernel, the largest matrix that it takes, and what else it needs. The first route that can
+// solve a problem and suits it is the one to run.
 template <class Problem>
 struct Route {
   const char* algorithm;
   int rows, cols;
   void (*launch)(const Task<Problem>&, Stream);
+  std::size_t (*shared_bytes)(const Problem&) = nullptr;  // given where a later route needs less
+  std::size_t (*workspace_per_matrix)(const Problem&) = nullptr;
+  bool (*suits)(const Problem&, const Device&) = nullptr;
+
+  constexpr Route when(bool (*condition)(const Problem&, const Device&)) const {
+    Route route = *this;
+    route.suits = condition;
+    return route;
+  }
 };
+
+constexpr int kAnySize = std::numeric_limits<int>::max();
 
 template <class T>
 std::span<const Route<Cholesky>> cholesky_routes();

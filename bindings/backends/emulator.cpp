@@ -1,5 +1,7 @@
 #include "bindings/backends/emulator.h"
 
+#include <nanobind/stl/string.h>
+
 #include "tests/emulator/emulator.h"
 
 namespace nb = nanobind;
@@ -9,11 +11,12 @@ namespace jaxlinalg::bindings::backend {
 void define(nb::module_& module) {
   module.def(
       "configure",
-      [](bool reverse_order, std::size_t shared_bytes) {
+      [](bool reverse_order, std::size_t shared_bytes, const std::string& preferred_route) {
         Scope scope;
-        emulator::configure(reverse_order, shared_bytes);
+        emulator::configure(reverse_order, shared_bytes, preferred_route);
       },
-      nb::arg("reverse_order"), nb::arg("shared_bytes"), nb::call_guard<nb::gil_scoped_release>());
+      nb::arg("reverse_order"), nb::arg("shared_bytes"), nb::arg("preferred_route") = "",
+      nb::call_guard<nb::gil_scoped_release>());
 }
 
 }  // namespace jaxlinalg::bindings::backend

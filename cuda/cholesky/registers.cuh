@@ -34,7 +34,7 @@ __global__ void __launch_bounds__(Team::kBlockThreads) cholesky_in_registers(Tas
   chunk.for_each(static_cast<const T*>(task.buffers.a), n, n,
                  [&](Triangle& slot, int row, int col, const T& element) {
                    const int position = locate(row, col);
-                   if (position != Triangle::kOutside) copy_async(&slot.at[position], &element);
+                   copy_async(&slot.at[position], &element, position != Triangle::kOutside);
                  });
   wait_for_copies();
   sync_block();
@@ -56,7 +56,8 @@ __global__ void __launch_bounds__(Team::kBlockThreads) cholesky_in_registers(Tas
   for (int k = 0; k < kSize; ++k) {
     if (k >= n) break;
     const Real<T> pivot = lanes_broadcast<kLanes>(real(rows[k / kLanes][k]), k % kLanes);
-    const Real<T> inverse = invert_pivot(pivot, k + 1, info);
+    const Real<T> inverse = invert_pivot(pivot);
+    if (info == 0 && pivot_fails(pivot)) info = k + 1;
 #pragma unroll
     for (int s = 0; s < kSlots; ++s) {
       if (s < k / kLanes) continue;

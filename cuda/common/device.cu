@@ -21,4 +21,12 @@ const Device& current_device() {
   return devices[index];
 }
 
+const Device& planning_device() {
+  static const Device hopper{0, 132, 232448};
+  int count = 0;
+  if (cudaGetDeviceCount(&count) == cudaSuccess && count > 0) return current_device();
+  cudaGetLastError();
+  return hopper;
+}
+
 }  // namespace jaxlinalg::cuda

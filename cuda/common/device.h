@@ -16,10 +16,14 @@ constexpr int kMaxDevices = 64;
 struct Device {
   int index;
   int multiprocessors;
-  std::size_t shared_bytes;  // the most that one block may have
+  std::size_t shared_bytes;          // the most that one block may have
+  std::string preferred_route = {};  // set by the emulator, to try a route on small matrices
 };
 
 const Device& current_device();
+
+// The current device, or an H100 on a machine that has none.
+const Device& planning_device();
 
 inline void require_shared_memory(const Device& device, std::size_t bytes) {
   if (bytes <= device.shared_bytes) return;

@@ -1,5 +1,5 @@
-// Everything that the kernels take from CUDA beyond its keywords, and the only inline PTX.
-// tests/emulator/ replaces this one header to run the same kernels on the host.
+// Everything that the kernels take from CUDA beyond its keywords. Only this header and mma.cuh have
+// inline PTX, and tests/emulator/ replaces the two to run the same kernels on the host.
 //
 // Warp operations name all 32 lanes, so every lane must reach them.
 #pragma once
@@ -25,6 +25,15 @@ __device__ __forceinline__ void sync_warp() { __syncwarp(); }
 __device__ __forceinline__ bool block_any(bool value) { return __syncthreads_or(value); }
 __device__ __forceinline__ bool warp_any(bool value) { return __any_sync(kAllLanes, value); }
 
+__device__ __forceinline__ unsigned warp_ballot(bool value) {
+  return __ballot_sync(kAllLanes, value);
+}
+
+// The shuffle tells the compiler that branches on the result do not divide the warp.
+__device__ __forceinline__ int warp_index() {
+  return __shfl_sync(kAllLanes, threadIdx.x / kWarp, 0);
+}
+
 // The value held by lane `source` of the caller's group of `width` adjacent lanes.
 template <class Word>
 __device__ __forceinline__ Word shuffle(Word value, int source, int width) {
@@ -36,18 +45,53 @@ __device__ __forceinline__ Word shuffle_xor(Word value, int mask) {
   return __shfl_xor_sync(kAllLanes, value, mask);
 }
 
-// Starts a copy from global to shared memory. The caller may read it after `wait_for_copies`,
-// other threads after a barrier that follows.
+// Starts a copy from global to shared memory, if it is `wanted`. The caller may read it after
+// waiting for it, other threads after a barrier that follows. Copies of 16 bytes bypass the L1
+// cache.
 template <class T>
-__device__ __forceinline__ void copy_async(T* shared, const T* global) {
+__device__ __forceinline__ void copy_async(T* shared, const T* global, bool wanted = true) {
   const auto address = static_cast<unsigned>(__cvta_generic_to_shared(shared));
-  asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(address), "l"(global),
-               "n"(sizeof(T)));
+  if constexpr (sizeof(T) == 16) {
+    asm volatile(
+        "{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16;}" ::"r"(
+            address),
+        "l"(global), "r"(int{wanted}));
+  } else {
+    asm volatile(
+        "{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.ca.shared.global [%0], [%1], %3;}" ::"r"(
+            address),
+        "l"(global), "r"(int{wanted}), "n"(sizeof(T)));
+  }
 }
 
 __device__ __forceinline__ void wait_for_copies() {
   asm volatile("cp.async.wait_all;" ::: "memory");
 }
+
+// Closes a group of the caller's copies, and waits for all but the latest kPending groups.
+__device__ __forceinline__ void close_copy_group() { asm volatile("cp.async.commit_group;"); }
+
+template <int kPending>
+__device__ __forceinline__ void wait_for_copy_groups() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+// Counters in global memory, by which blocks pass work to each other. What a block wrote before a
+// barrier and `publish`, another block sees after `observe` and a barrier.
+__device__ __forceinline__ int fetch_increment(int* counter) { return atomicAdd(counter, 1); }
+
+__device__ __forceinline__ void publish(int* counter, int value) {
+  asm volatile("st.release.gpu.global.s32 [%0], %1;" ::"l"(counter), "r"(value) : "memory");
+}
+
+__device__ __forceinline__ int observe(const int* counter) {
+  int value;
+  asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");
+  return value;
+}
+
+// To be called between two looks at a counter.
+__device__ __forceinline__ void let_others_run() { __nanosleep(20); }
 
 // The special function unit's estimates: within 2^-22 for float and 2^-20 for double. They flush
 // subnormal arguments and results to zero.

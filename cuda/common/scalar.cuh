@@ -200,12 +200,16 @@ JAXLINALG_INLINE T select(bool condition, T a, T b) {
   }
 }
 
-// The widest access to shared memory: 16 aligned bytes.
-template <class T>
-struct alignas(16) Pack {
-  static constexpr int kSize = 16 / sizeof(T);
+// Adjacent elements that move in one aligned access.
+template <class T, int kSize_>
+struct alignas(kSize_ * sizeof(T)) Vector {
+  static constexpr int kSize = kSize_;
   T at[kSize];
 };
+
+// The widest such access.
+template <class T>
+using Pack = Vector<T, 16 / sizeof(T)>;
 
 template <class T>
 JAXLINALG_INLINE Pack<T> load_pack(const T* address) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/common/lanes.cuh"
+#include "cuda/common/window.cuh"
 
 namespace jaxlinalg::cuda {
 
@@ -40,6 +41,16 @@ struct Team {
   }
 };
 
+// What thread 0 computes, for the whole block. `mailbox` is shared. Also a barrier.
+template <class Compute>
+JAXLINALG_INLINE int block_broadcast(int& mailbox, Compute compute) {
+  if (threadIdx.x == 0) mailbox = compute();
+  sync_block();
+  const int value = mailbox;
+  sync_block();
+  return value;
+}
+
 // The matrices of one block, each with a `Slot` of shared memory. In the last block, teams beyond
 // `count` work on whatever their slot holds, and nothing of theirs is stored.
 template <class Team, class Slot>
@@ -77,15 +88,9 @@ struct Chunk {
     const int size = rows * cols;
     array += first * size;
     if constexpr (Team::kPerBlock == 1) {
-      const int width = smaller(cols, Team::kBlockThreads);
-      const int step = small_quotient(Team::kBlockThreads, width);
-      const int top = small_quotient(threadIdx.x, width);
-      if (top >= step) return;
-      for (int col = threadIdx.x - top * width; col < cols; col += width) {
-#pragma unroll 4
-        for (int row = top; row < rows; row += step)
-          visit(slot(), row, col, array[row * cols + col]);
-      }
+      for_each_in_window<Team::kBlockThreads>(
+          array, cols, rows, cols,
+          [&](int row, int col, T& element) { visit(slot(), row, col, element); });
     } else {
       const int step = larger(1, small_quotient(Team::kBlockThreads, size));
 #pragma unroll 1

@@ -60,12 +60,14 @@ struct Tridiagonal {
   }
 
   JAXLINALG_INLINE void save_diagonal(const Tile& a, int stage, int k) {
+    R entry = 0;
 #pragma unroll
     for (int i = 0; i < Tiling::kRowSlots; ++i) {
       if (i < stage * Tiling::kColGroups / Tiling::kRowLanes) continue;
       if (i > Reflectors::last_slot(stage)) continue;
-      if (Tiling::row(i) == k && Tiling::col(stage) == k) diagonal[k] = real(a.at[i][stage]);
+      entry = select(Tiling::row(i) == k, real(a.at[i][stage]), entry);
     }
+    if (Tiling::col(stage) == k && Tiling::lane() == k % Tiling::kRowLanes) diagonal[k] = entry;
   }
 
   // A = H^H A H = A - v w^H - w v^H, with p = tau A v and w = p - (tau / 2) (p^H v) v.
@@ -128,8 +130,7 @@ JAXLINALG_INLINE void load_triangles(const Chunk& chunk, const Task<Eigh>& task,
   chunk.for_each(static_cast<const T*>(task.buffers.a), n, n,
                  [&](auto& slot, int row, int col, const T& element) {
                    const int i = task.upper ? col : row, j = task.upper ? row : col;
-                   if (j <= i)
-                     copy_async(&slot.reflectors.vectors(origin + i, origin + j), &element);
+                   copy_async(&slot.reflectors.vectors(origin + i, origin + j), &element, j <= i);
                  });
   wait_for_copies();
   sync_block();

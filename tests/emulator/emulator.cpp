@@ -40,6 +40,7 @@ struct Copy {
   void* target;
   const void* source;
   std::size_t bytes;
+  int group;
 };
 
 struct Fiber {
@@ -48,6 +49,7 @@ struct Fiber {
   const Barrier* awaited;
   unsigned passed_before;
   std::vector<Copy> copies;
+  int closed_groups = 0;
 
   bool can_run() const { return !finished && (!awaited || awaited->passed != passed_before); }
 };
@@ -153,11 +155,12 @@ void run_block(std::size_t shared_bytes) {
 
 }  // namespace
 
-void configure(bool reverse_order, std::size_t shared_bytes) {
+void configure(bool reverse_order, std::size_t shared_bytes, const std::string& preferred_route) {
   if (shared_bytes > kArenaBytes) throw std::invalid_argument("at most 1 MiB of shared memory");
   const std::lock_guard lock(machine.mutex);
   machine.reverse_order = reverse_order;
   machine.device.shared_bytes = shared_bytes;
+  machine.device.preferred_route = preferred_route;
 }
 
 void run_grid(const cuda::Grid& grid, const std::function<void()>& kernel) {
@@ -203,16 +206,29 @@ void start_copy(void* target, const void* source, std::size_t bytes) {
     __builtin_trap();
   }
   std::memset(target, kPoison, bytes);
-  current().copies.push_back({target, source, bytes});
+  current().copies.push_back({target, source, bytes, current().closed_groups});
 }
 
-void finish_copies() {
-  for (const Copy& copy : current().copies) std::memcpy(copy.target, copy.source, copy.bytes);
-  current().copies.clear();
+void close_copy_group() { ++current().closed_groups; }
+
+void finish_copies(int pending_groups) {
+  std::erase_if(current().copies, [&](const Copy& copy) {
+    const bool due = copy.group < current().closed_groups - pending_groups;
+    if (due) std::memcpy(copy.target, copy.source, copy.bytes);
+    return due;
+  });
+}
+
+void wait_for_another_block() {
+  static Barrier never;
+  wait_at(never, 0);
 }
 
 }  // namespace jaxlinalg::emulator
 
-const jaxlinalg::cuda::Device& jaxlinalg::cuda::current_device() {
-  return emulator::machine.device;
-}
+namespace jaxlinalg::cuda {
+
+const Device& current_device() { return emulator::machine.device; }
+const Device& planning_device() { return current_device(); }
+
+}  // namespace jaxlinalg::cuda

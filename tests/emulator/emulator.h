@@ -2,10 +2,13 @@
 #pragma once
 
 #include <cstddef>
+#include <string>
 
 namespace jaxlinalg::emulator {
 
 // Sets the order in which warps and lanes run, and the emulated card's shared memory per block.
-void configure(bool reverse_order, std::size_t shared_bytes);
+// A route named `preferred_route` runs wherever it can, whatever the sizes that it is meant for.
+void configure(bool reverse_order, std::size_t shared_bytes,
+               const std::string& preferred_route = "");
 
 }  // namespace jaxlinalg::emulator

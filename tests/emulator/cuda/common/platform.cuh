@@ -28,7 +28,10 @@ char* shared_memory();
 bool meet_block(bool vote);
 const std::uint64_t* meet_warp(std::uint64_t word);
 void start_copy(void* target, const void* source, std::size_t bytes);
-void finish_copies();
+void close_copy_group();
+void finish_copies(int pending_groups);
+// Never returns: no other block can run while this one waits.
+void wait_for_another_block();
 
 template <class R>
 R flush(R x) {
@@ -56,11 +59,15 @@ inline void sync_block() { emulator::meet_block(false); }
 inline void sync_warp() { emulator::meet_warp(0); }
 inline bool block_any(bool value) { return emulator::meet_block(value); }
 
-inline bool warp_any(bool value) {
+inline unsigned warp_ballot(bool value) {
   const std::uint64_t* votes = emulator::meet_warp(value);
-  for (int lane = 0; lane < kWarp; ++lane) value |= votes[lane];
-  return value;
+  unsigned ballot = 0;
+  for (int lane = 0; lane < kWarp; ++lane) ballot |= static_cast<unsigned>(votes[lane]) << lane;
+  return ballot;
 }
+
+inline bool warp_any(bool value) { return warp_ballot(value) != 0; }
+inline int warp_index() { return threadIdx.x / kWarp; }
 
 template <class Word>
 Word shuffle(Word value, int source, int width) {
@@ -77,11 +84,26 @@ Word shuffle_xor(Word value, int mask) {
 }
 
 template <class T>
-void copy_async(T* shared, const T* global) {
-  emulator::start_copy(shared, global, sizeof(T));
+void copy_async(T* shared, const T* global, bool wanted = true) {
+  if (wanted) emulator::start_copy(shared, global, sizeof(T));
 }
 
-inline void wait_for_copies() { emulator::finish_copies(); }
+using emulator::close_copy_group;
+
+template <int kPending>
+void wait_for_copy_groups() {
+  emulator::finish_copies(kPending);
+}
+
+inline void wait_for_copies() {
+  close_copy_group();
+  wait_for_copy_groups<0>();
+}
+
+inline int fetch_increment(int* counter) { return (*counter)++; }
+inline void publish(int* counter, int value) { *counter = value; }
+inline int observe(const int* counter) { return *counter; }
+inline void let_others_run() { emulator::wait_for_another_block(); }
 
 template <class R>
 R estimate_reciprocal(R x) {

@@ -1,0 +1,169 @@
+// Left-looking Cholesky and triangular solves in shared memory, by panels of 16 columns.
+//
+// A layout has `rows`, and `row(i)`: the address of a row that reaches to the end of its diagonal
+// block. Rows are an odd number of packs apart, evenly within each block of 16. An index past the
+// end stands for the last row, so that reading needs no guard. Entries right of the diagonal may
+// hold anything, and become zero within the diagonal blocks.
+#pragma once
+
+#include "cuda/cholesky/pivot.cuh"
+#include "cuda/common/team.cuh"
+#include "cuda/gemm/accumulator.cuh"
+
+namespace jaxlinalg::cuda {
+
+constexpr int kPanel = 16;
+
+// Subtracts from 32 rows of x's panel what the columns before it contribute, by the factor `l`.
+template <class T, class X, class L>
+JAXLINALG_INLINE void update_rows(const X& x, const L& l, int panel, int top) {
+  using Arithmetic = FullArithmetic<T>;
+  T* left[4];
+  const T* right[2];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) left[i] = x.row(top + 8 * i + Fragment::row());
+#pragma unroll
+  for (int i = 0; i < 2; ++i) right[i] = l.row(panel + 8 * i + Fragment::row());
+  const int quarter = Fragment::quarter() * Pack<T>::kSize;
+
+  Accumulator<Arithmetic, kWarp, kPanel> product;
+#pragma unroll 1
+  for (int k = 0; k < panel; k += Arithmetic::kDepth) {
+    product.add_product([&](int i) { return load_pack(left[i] + k + quarter); },
+                        [&](int i) { return load_pack(right[i] + k + quarter); });
+  }
+  // All loads come first, since for all the compiler knows the rows overlap.
+  product.for_each([&](T& sum, int i, int col) {
+    if (top + 8 * i + Fragment::row() < x.rows) sum = left[i][panel + col] - sum;
+  });
+  product.for_each([&](T& sum, int i, int col) {
+    if (top + 8 * i + Fragment::row() < x.rows) left[i][panel + col] = sum;
+  });
+}
+
+// One row of a panel, in the registers of one lane.
+template <class T>
+struct PanelRow {
+  static constexpr int kPacks = kPanel / Pack<T>::kSize;
+  T at[kPanel];
+
+  JAXLINALG_INLINE void load(const T* source, int count = kPanel) {
+#pragma unroll
+    for (int p = 0; p < kPacks; ++p) {
+      if (p * Pack<T>::kSize >= count) break;
+      const Pack<T> pack = load_pack(source + p * Pack<T>::kSize);
+#pragma unroll
+      for (int e = 0; e < Pack<T>::kSize; ++e) at[p * Pack<T>::kSize + e] = pack.at[e];
+    }
+  }
+
+  JAXLINALG_INLINE void store(T* target) const {
+#pragma unroll
+    for (int p = 0; p < kPacks; ++p) {
+      Pack<T> pack;
+#pragma unroll
+      for (int e = 0; e < Pack<T>::kSize; ++e) pack.at[e] = at[p * Pack<T>::kSize + e];
+      store_pack(target + p * Pack<T>::kSize, pack);
+    }
+  }
+};
+
+// Factors the panel's first 32 rows, the diagonal block among them, with a row in each lane. Each
+// lane keeps its own pivot up to date, so a column waits for one shuffle and not for two.
+template <class T, class L>
+JAXLINALG_INLINE void factor_top_rows(const L& l, int panel, int cols, Real<T>* inverses,
+                                      int& info) {
+  const int lane = threadIdx.x % kWarp, width = smaller(cols - panel, kPanel);
+  T* const address = l.row(panel + lane) + panel;
+  PanelRow<T> x;
+  x.load(address);
+  Real<T> pivot = real(address[lane % kPanel]);
+#pragma unroll
+  for (int k = 0; k < kPanel; ++k) {
+    if (k % 4 == 0 && k >= width) break;
+    x.at[k] = select(lane > k, x.at[k] * shuffle(invert_pivot(pivot), k, kWarp), T{});
+    pivot = -add_square(-pivot, x.at[k]);
+#pragma unroll
+    for (int j = 0; j < kPanel; ++j) {
+      if (j > k) x.at[j] = fma(-x.at[k], conj(shuffle(x.at[k], j, kWarp)), x.at[j]);
+    }
+  }
+  const unsigned failures = warp_ballot(lane < width && pivot_fails(pivot));
+  sync_warp();
+  if (panel + lane < l.rows) x.store(address);
+  if (lane < width) {
+    const Real<T> inverse = invert_pivot(pivot);
+    address[lane] = from_real<T>(pivot * inverse);
+    inverses[panel + lane] = inverse;
+  }
+  if (failures != 0 && lane == 0 && info == 0) info = panel + lowest_set_bit(failures) + 1;
+}
+
+// Solves for one row of a full panel, by substitution: an inverse would cost accuracy.
+template <class T, class L>
+JAXLINALG_INLINE void solve_row(T* row, const L& l, int panel, const Real<T>* inverses) {
+  const T* const block = l.row(panel) + panel;
+  const int stride = static_cast<int>(l.row(panel + 1) - l.row(panel));
+  PanelRow<T> x, coefficients;
+  PanelRow<Real<T>> scales;
+  x.load(row + panel);
+  scales.load(inverses + panel);
+#pragma unroll
+  for (int j = 0; j < kPanel; ++j) {
+    coefficients.load(block + j * stride, j);
+#pragma unroll
+    for (int k = 0; k < kPanel; ++k) {
+      if (k < j) x.at[j] = fma(-x.at[k], conj(coefficients.at[k]), x.at[j]);
+    }
+    x.at[j] = x.at[j] * scales.at[j];
+  }
+  x.store(row + panel);
+}
+
+// Factors the first `cols` columns of `l` in place: all of them, or a multiple of 16. `inverses`
+// gets those of the diagonal. `info`, shared and zero, gets the order of the first minor to fail.
+// Ends with a barrier.
+template <class T, int kWarps, class L>
+JAXLINALG_INLINE void factor_panels(const L& l, int cols, Real<T>* inverses, int& info) {
+  using Team = cuda::Team<kWarps * kWarp>;
+  const int lane = threadIdx.x % kWarp, warp = kWarps == 1 ? 0 : warp_index();
+#pragma unroll 1
+  for (int panel = 0; panel < cols; panel += kPanel) {
+    // The top rows take longest. Passing them round loads the four schedulers evenly.
+    const int turn = static_cast<unsigned>(warp + panel / kPanel) % kWarps;
+#pragma unroll 1
+    for (int top = panel + turn * kWarp; panel > 0 && top < l.rows; top += Team::kThreads) {
+      update_rows<T>(l, l, panel, top);
+    }
+    if (turn == 0) {
+      sync_warp();
+      factor_top_rows<T>(l, panel, cols, inverses, info);
+    }
+    Team::sync();
+    if (panel + kWarp >= l.rows) continue;
+#pragma unroll 1
+    for (int top = panel + (turn == 0 ? kWarps : turn) * kWarp; top < l.rows;
+         top += Team::kThreads) {
+      if (top + lane < l.rows) solve_row(l.row(top + lane), l, panel, inverses);
+    }
+    Team::sync();
+  }
+}
+
+// x = x l^-H for a square `l` whose size is a multiple of 16. Each warp keeps to its own rows.
+template <class T, int kWarps, class X, class L>
+JAXLINALG_INLINE void solve_panels(const X& x, const L& l, const Real<T>* inverses) {
+  const int lane = threadIdx.x % kWarp;
+#pragma unroll 1
+  for (int top = warp_index() * kWarp; top < x.rows; top += kWarps * kWarp) {
+#pragma unroll 1
+    for (int panel = 0; panel < l.rows; panel += kPanel) {
+      if (panel > 0) update_rows<T>(x, l, panel, top);
+      sync_warp();
+      if (top + lane < x.rows) solve_row(x.row(top + lane), l, panel, inverses);
+      sync_warp();
+    }
+  }
+}
+
+}  // namespace jaxlinalg::cuda

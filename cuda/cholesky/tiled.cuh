@@ -1,0 +1,310 @@
+// Cholesky of matrices that take many blocks: left-looking by tiles, in one persistent kernel.
+//
+// A job sums its tiles' whole update in registers, as far as the columns to its left are finished,
+// then factors or solves in shared memory and stores once. Blocks that hold later columns work
+// ahead while the diagonal is factored, which is all the look-ahead there needs to be.
+#pragma once
+
+#include "cuda/cholesky/jobs.cuh"
+#include "cuda/cholesky/panels.cuh"
+#include "cuda/cholesky/tile_store.cuh"
+#include "cuda/cholesky/trapezoid.cuh"
+#include "cuda/gemm/pipeline.cuh"
+#include "cuda/routes.h"
+
+namespace jaxlinalg::cuda {
+
+template <int kTile_, int kTall_, int kWarpRows_, int kWarpCols_, int kSlabs_, int kStages_,
+          int kBlocks_, int kGroup_ = 1>
+struct JobShape {
+  static constexpr int kTile = kTile_;  // the side of a tile
+  static constexpr int kTall = kTall_;  // tiles in a job, one above the other
+  static constexpr int kWarpRows = kWarpRows_,
+                       kWarpCols = kWarpCols_;  // a warp's part of the update
+  static constexpr int kSlabs = kSlabs_;        // the depth of a step
+  static constexpr int kStages = kStages_;      // steps in shared memory
+  static constexpr int kBlocks = kBlocks_;      // on each multiprocessor
+  static constexpr int kGroup = kGroup_;        // see JobOrder
+  static constexpr int kThreads = kTile * kTall / kWarpRows * (kTile / kWarpCols) * kWarp;
+};
+
+template <class Arithmetic, class Shape>
+class TiledJob {
+  static constexpr int kTile = Shape::kTile, kTall = Shape::kTall, kSlabs = Shape::kSlabs;
+  static constexpr int kThreads = Shape::kThreads, kWarps = kThreads / kWarp;
+  static constexpr int kWarpRows = Shape::kWarpRows, kWarpCols = Shape::kWarpCols;
+
+ public:
+  using T = typename Arithmetic::Scalar;
+  using Store = TileStore<Arithmetic, kTile>;
+  using Rows = TileRows<T, kTile>;
+
+  struct Stage {
+    typename Store::Slab right[kSlabs], left[kTall][kSlabs];
+  };
+
+  struct Shared {
+    typename Rows::Row rows[kTile * kTall];
+    union {
+      Stage stages[Shape::kStages];
+      typename Store::Diagonal diagonal;
+    };
+    Scale<float> row_scales[kTile * kTall], col_scales[kTile];
+    int mailbox, info;
+  };
+
+  JAXLINALG_INLINE TiledJob(const Task<Cholesky>& task, const Job& job, Shared& shared)
+      : shared_(shared),
+        store_(task.workspace, job.matrix, static_cast<int>(task.n)),
+        job_(job),
+        first_tile_(larger(job.band * kTall, job.column)) {
+    const int n = static_cast<int>(task.n), top = first_tile_ * kTile, left = job.column * kTile;
+    const int bottom = smaller((job.band + 1) * kTall * kTile, n);
+    part_ = {n, top, left, bottom - top, smaller(kTile, n - left), task.upper};
+  }
+
+  JAXLINALG_INLINE void run(const T* a, T* factor) {
+    if (part_.rows <= 0) return;
+    const Rows rows{shared_.rows, part_.rows};
+    part_.fetch<kThreads>(a, rows);
+    if constexpr (Arithmetic::kScaled) fetch_scales();
+    if (threadIdx.x == 0) shared_.info = 0;
+    part_.clear_mirror<kThreads>(factor, on_diagonal() ? kTile : 0);
+
+    update();
+    if (on_diagonal()) {
+      factor_diagonal(rows);
+    } else {
+      solve(rows);
+    }
+    share_tiles();
+    sync_block();
+    if (threadIdx.x == 0) publish(store_.progress() + job_.band, job_.column + 1);
+    part_.store<kThreads>(factor, rows);
+  }
+
+ private:
+  using Stored = typename Arithmetic::Stored;
+  static_assert(Store::kSlabsPerTile % kSlabs == 0 && kTile % kWarpRows == 0);
+
+  JAXLINALG_INLINE bool on_diagonal() const { return first_tile_ == job_.column; }
+
+  JAXLINALG_INLINE void fetch_scales() {
+    for (int i = threadIdx.x; i < part_.rows; i += kThreads) {
+      copy_async(shared_.row_scales + i, store_.scales() + part_.top + i);
+    }
+    for (int i = threadIdx.x; i < part_.cols; i += kThreads) {
+      copy_async(shared_.col_scales + i, store_.scales() + part_.left + i);
+    }
+  }
+
+  template <int kBytes>
+  JAXLINALG_INLINE static void fetch_flat(void* target, const void* source, bool wanted = true) {
+    constexpr int kCount = kBytes / sizeof(Stored);
+#pragma unroll
+    for (int start = 0; start < kCount; start += kThreads) {
+      const int i = start + threadIdx.x;
+      copy_async(static_cast<Stored*>(target) + i, static_cast<const Stored*>(source) + i,
+                 wanted && (start + kThreads <= kCount || i < kCount));
+    }
+  }
+
+  // Waits until more than `columns` columns are finished in the diagonal's band, and in this job's
+  // own if `both`. Returns how many are.
+  JAXLINALG_INLINE int wait_beyond(int columns, bool both) {
+    return block_broadcast(shared_.mailbox, [&] {
+      while (true) {
+        int finished = observe(store_.progress() + job_.column / kTall);
+        if (both) finished = smaller(finished, observe(store_.progress() + job_.band));
+        if (finished > columns) return finished;
+        let_others_run();
+      }
+    });
+  }
+
+  // Subtracts the product of the finished tiles to the left. Ends with a barrier.
+  JAXLINALG_INLINE void update() {
+    constexpr int kSteps = Store::kSlabsPerTile / kSlabs, kAcross = kTile / kWarpCols;
+    const int warp = warp_index(), lane = threadIdx.x % kWarp;
+    const int top = warp / kAcross * kWarpRows, left = warp % kAcross * kWarpCols;
+    const bool needed = top < part_.rows && part_.holds(top + kWarpRows - 1, left);
+    const auto* const right = store_.slabs(job_.column);
+    const typename Store::Slab* bands[kTall];
+#pragma unroll
+    for (int i = 0; i < kTall; ++i) bands[i] = store_.slabs(first_tile_ + i);
+
+    Accumulator<Arithmetic, kWarpRows, kWarpCols> product;
+    const auto fetch = [&](int step, int index) {
+      Stage& stage = shared_.stages[index];
+      fetch_flat<sizeof stage.right>(stage.right, right + step * kSlabs);
+#pragma unroll
+      for (int i = 0; i < kTall; ++i) {
+        fetch_flat<sizeof stage.right>(stage.left[i], bands[i] + step * kSlabs,
+                                       i * kTile < part_.rows);
+      }
+    };
+    const auto use = [&](int, int index) {
+      if (!needed) return;
+      const Stage& stage = shared_.stages[index];
+#pragma unroll
+      for (int s = 0; s < kSlabs; ++s) {
+        product.add_product(
+            [&](int i) { return stage.left[top / kTile][s].fragments[top % kTile / 8 + i][lane]; },
+            [&](int i) { return stage.right[s].fragments[left / 8 + i][lane]; });
+      }
+    };
+#pragma unroll 1
+    for (int done = 0; done < job_.column;) {
+      const int ready = smaller(wait_beyond(done, true), job_.column);
+      pipeline<Shape::kStages>(done * kSteps, ready * kSteps, fetch, use);
+      done = ready;
+    }
+    wait_for_copies();
+    sync_block();
+    if (job_.column == 0) return;
+
+    if (needed) {
+      const auto row = [&](int i) { return top + 8 * i + Fragment::row(); };
+      product.for_each([&](T& sum, int i, int col) {
+        if constexpr (Arithmetic::kScaled) {
+          sum =
+              sum * shared_.row_scales[row(i)].inverse() * shared_.col_scales[left + col].inverse();
+        }
+        sum = shared_.rows[row(i)][left + col] - sum;
+      });
+      product.for_each([&](T& sum, int i, int col) { shared_.rows[row(i)][left + col] = sum; });
+    }
+    sync_block();
+  }
+
+  JAXLINALG_INLINE void factor_diagonal(const Rows& rows) {
+    factor_panels<T, kWarps>(rows, part_.cols, shared_.diagonal.inverses, shared_.info);
+    // Diagonal jobs follow each other, so the first to fail is the first to write.
+    if (threadIdx.x == 0 && shared_.info != 0 && observe(store_.info()) == 0) {
+      *store_.info() = part_.left + shared_.info;
+    }
+    if ((job_.band + 1) * kTall >= store_.tiles) return;
+    auto* const diagonal = store_.diagonal(job_.column);
+    for (int i = threadIdx.x; i < kTile; i += kThreads) {
+      diagonal->inverses[i] = shared_.diagonal.inverses[i];
+    }
+    constexpr int kPack = Pack<T>::kSize;
+#pragma unroll 4
+    for (int i = threadIdx.x * kPack; i < kTile * kTile; i += kThreads * kPack) {
+      store_pack(&diagonal->rows[i / kTile][i % kTile],
+                 load_pack(&shared_.rows[i / kTile][i % kTile]));
+    }
+  }
+
+  JAXLINALG_INLINE void solve(const Rows& rows) {
+    wait_beyond(job_.column, false);
+    fetch_flat<sizeof shared_.diagonal>(&shared_.diagonal, store_.diagonal(job_.column));
+    wait_for_copies();
+    sync_block();
+    solve_panels<T, kWarps>(rows, Rows{shared_.diagonal.rows, kTile}, shared_.diagonal.inverses);
+    sync_block();
+  }
+
+  // Encodes the tiles below the diagonal for the jobs to the right. Rows beyond n hold garbage,
+  // which reaches only rows and columns beyond n.
+  JAXLINALG_INLINE void share_tiles() {
+    const int lane = threadIdx.x % kWarp;
+#pragma unroll 2
+    for (int top = (on_diagonal() ? kTile : 0) + 8 * warp_index(); top < part_.rows;
+         top += 8 * kWarps) {
+      const int row = top + Fragment::row();
+      const T* const quarter = shared_.rows[row] + Fragment::quarter() * (Arithmetic::kDepth / 4);
+      const float scale = Arithmetic::kScaled ? shared_.row_scales[row].factor() : 1;
+      auto* const slabs =
+          store_.slabs(first_tile_ + top / kTile) + job_.column * Store::kSlabsPerTile;
+#pragma unroll
+      for (int s = 0; s < Store::kSlabsPerTile; ++s) {
+        slabs[s].fragments[top % kTile / 8][lane] =
+            Arithmetic::encode(quarter + s * Arithmetic::kDepth, scale);
+      }
+    }
+  }
+
+  Shared& shared_;
+  const Store store_;
+  const Job job_;
+  const int first_tile_;
+  Trapezoid part_;
+};
+
+template <class Arithmetic, class Shape>
+__global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocks)
+    cholesky_tiled(Task<Cholesky> task) {
+  using Work = TiledJob<Arithmetic, Shape>;
+  using T = typename Work::T;
+  auto& shared = *reinterpret_cast<typename Work::Shared*>(shared_memory());
+  const typename Work::Store first(task.workspace, 0, static_cast<int>(task.n));
+  JobOrder<Shape::kTall, Shape::kGroup> order(static_cast<int>(task.batch), first.tiles);
+  Job job;
+  while (order.find(
+      block_broadcast(shared.mailbox, [&] { return fetch_increment(first.next_job()); }), job)) {
+    const std::int64_t start = job.matrix * task.n * task.n;
+    Work(task, job, shared)
+        .run(static_cast<const T*>(task.buffers.a) + start,
+             static_cast<T*>(task.buffers.factor) + start);
+  }
+}
+
+// The kernels before and after take a block for each strip of this many rows.
+constexpr int kStrip = 256;
+
+// Clears the counters, and picks each row's scale: its entries are at most the root of its
+// diagonal.
+template <class Arithmetic, int kTile>
+__global__ void __launch_bounds__(kStrip) prepare_tile_store(Task<Cholesky> task) {
+  const int n = static_cast<int>(task.n), strips = ceil_div(n, kStrip);
+  const int matrix = blockIdx.x / strips, row = blockIdx.x % strips * kStrip + threadIdx.x;
+  const TileStore<Arithmetic, kTile> store(task.workspace, matrix, n);
+  if (row == 0) *store.next_job() = *store.info() = 0;
+  if (row < store.tiles) store.progress()[row] = 0;
+  if constexpr (Arithmetic::kScaled) {
+    if (row >= n) return;
+    const float diagonal =
+        static_cast<const float*>(task.buffers.a)[(matrix * task.n + row) * n + row];
+    const int exponent = (magnitude(diagonal) >> Exponent<float>::kShift) - Exponent<float>::kBias;
+    store.scales()[row] = {14 - (exponent >> 1)};
+  }
+}
+
+// A failure shows only after much of the factor has been stored.
+template <class Arithmetic, int kTile>
+__global__ void __launch_bounds__(kStrip) report_tiled_failures(Task<Cholesky> task) {
+  using T = typename Arithmetic::Scalar;
+  const int n = static_cast<int>(task.n), strips = ceil_div(n, kStrip);
+  const int matrix = blockIdx.x / strips, top = blockIdx.x % strips * kStrip;
+  const int info = *TileStore<Arithmetic, kTile>(task.workspace, matrix, n).info();
+  if (task.buffers.info && top == 0 && threadIdx.x == 0) task.buffers.info[matrix] = info;
+  if (info == 0) return;
+  T* const corner = static_cast<T*>(task.buffers.factor) + (matrix * task.n + top) * n;
+  fill_window<kStrip>(corner, n, smaller(kStrip, n - top), n, not_a_number<T>());
+}
+
+template <class Arithmetic, class Shape>
+constexpr Route<Cholesky> tiled_route(const char* name) {
+  using Work = TiledJob<Arithmetic, Shape>;
+  constexpr int kTile = Shape::kTile;
+  return {name,
+          kAnySize,
+          kAnySize,
+          [](const Task<Cholesky>& task, Stream stream) {
+            const int n = static_cast<int>(task.n), tiles = ceil_div(n, kTile);
+            const Grid strips{task.batch * ceil_div(n, kStrip), kStrip, 0};
+            const std::int64_t jobs = task.batch * tiles * ceil_div(tiles, Shape::kTall);
+            const std::int64_t room = current_device().multiprocessors * Shape::kBlocks;
+            const Grid workers{smaller(jobs, room), Shape::kThreads, sizeof(typename Work::Shared)};
+            launch<prepare_tile_store<Arithmetic, kTile>>(strips, stream, task);
+            launch<cholesky_tiled<Arithmetic, Shape>>(workers, stream, task);
+            launch<report_tiled_failures<Arithmetic, kTile>>(strips, stream, task);
+          },
+          [](const Cholesky&) { return sizeof(typename Work::Shared); },
+          [](const Cholesky& problem) {
+            return Work::Store::bytes(ceil_div(static_cast<int>(problem.n), kTile));
+          }};
+}
+
+}  // namespace jaxlinalg::cuda

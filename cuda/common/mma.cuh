@@ -1,0 +1,60 @@
+// The tensor cores' 16 x 8 products, c += a b^T, by a whole warp.
+//
+// Lane 4g + t holds rows g (`top`) and g + 8 (`bottom`) of a and row g of b (`right`), two words of
+// each, at depths that depend on t alone. It holds c's columns 2t and 2t + 1 in rows g and g + 8.
+// Single-precision sums are truncated, not rounded.
+#pragma once
+
+#include <cuda_fp16.h>
+
+#include "cuda/common/platform.cuh"
+
+namespace jaxlinalg::cuda {
+
+// Each word is a float of which the tensor core ignores the last 13 bits.
+__device__ __forceinline__ void mma_tf32(float (&c)[4], const unsigned* top, const unsigned* bottom,
+                                         const unsigned* right) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+      "{%0,%1,%2,%3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(top[0]), "r"(bottom[0]), "r"(top[1]), "r"(bottom[1]), "r"(right[0]), "r"(right[1]));
+}
+
+// Each word is a pair of halves.
+__device__ __forceinline__ void mma_half(float (&c)[4], const unsigned* top, const unsigned* bottom,
+                                         const unsigned* right) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+      "{%0,%1,%2,%3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(top[0]), "r"(bottom[0]), "r"(top[1]), "r"(bottom[1]), "r"(right[0]), "r"(right[1]));
+}
+
+__device__ __forceinline__ void mma_double(double (&c)[4], const double* top, const double* bottom,
+                                           const double* right) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile(
+      "mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+      "{%0,%1,%2,%3};"
+      : "+d"(c[0]), "+d"(c[1]), "+d"(c[2]), "+d"(c[3])
+      : "d"(top[0]), "d"(bottom[0]), "d"(top[1]), "d"(bottom[1]), "d"(right[0]), "d"(right[1]));
+#else
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%2}, {%3}, {%0,%1};"
+                 : "+d"(c[i % 2 * 2]), "+d"(c[i % 2 * 2 + 1])
+                 : "d"((i % 2 ? bottom : top)[i / 2]), "d"(right[i / 2]));
+  }
+#endif
+}
+
+// Rounds two floats to a pair of halves, and leaves in each what rounding took from it.
+__device__ __forceinline__ unsigned take_halves(float& first, float& second) {
+  const __half2 halves = __floats2half2_rn(first, second);
+  first -= __low2float(halves);
+  second -= __high2float(halves);
+  return *reinterpret_cast<const unsigned*>(&halves);
+}
+
+}  // namespace jaxlinalg::cuda

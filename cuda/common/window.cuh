@@ -1,0 +1,54 @@
+// Walks a rectangle of a row-major array with a whole block, in an order that coalesces.
+#pragma once
+
+#include "cuda/common/scalar.cuh"
+
+namespace jaxlinalg::cuda {
+
+// Calls visit(row, col, element). A thread keeps its column while it walks the rows.
+template <int kThreads, class T, class Visit>
+JAXLINALG_INLINE void for_each_in_window(T* corner, int stride, int rows, int cols, Visit visit) {
+  const int width = smaller(cols, kThreads);
+  const int step = small_quotient(kThreads, width);
+  const int top = small_quotient(threadIdx.x, width);
+  if (top >= step) return;
+#pragma unroll 1
+  for (int col = threadIdx.x - top * width; col < cols; col += width) {
+    T* element = corner + (top * stride + col);
+#pragma unroll 4
+    for (int row = top; row < rows; row += step, element += step * stride)
+      visit(row, col, *element);
+  }
+}
+
+// The same with a `Vector` for each element, as wide as the window's alignment allows.
+template <int kThreads, int kSize = 0, class T, class Visit>
+JAXLINALG_INLINE void for_each_vector_in_window(T* corner, int stride, int rows, int cols,
+                                                Visit visit) {
+  using Scalar = std::remove_const_t<T>;
+  constexpr int kWidth = kSize == 0 ? Pack<Scalar>::kSize : kSize;
+  if constexpr (kWidth > 1) {
+    const auto first = static_cast<unsigned>(reinterpret_cast<std::uintptr_t>(corner) / sizeof(T));
+    if ((first | stride | cols) % kWidth != 0) {
+      return for_each_vector_in_window<kThreads, kWidth / 2>(corner, stride, rows, cols, visit);
+    }
+  }
+  using V =
+      std::conditional_t<std::is_const_v<T>, const Vector<Scalar, kWidth>, Vector<Scalar, kWidth>>;
+  for_each_in_window<kThreads>(
+      reinterpret_cast<V*>(corner), stride / kWidth, rows, cols / kWidth,
+      [&](int row, int col, V& vector) { visit(row, col * kWidth, vector); });
+}
+
+template <int kThreads, class T>
+JAXLINALG_INLINE void fill_window(T* corner, int stride, int rows, int cols, T value) {
+  for_each_vector_in_window<kThreads>(corner, stride, rows, cols,
+                                      [&]<class V>(int, int, V& vector) {
+                                        V filled;
+#pragma unroll
+                                        for (T& element : filled.at) element = value;
+                                        vector = filled;
+                                      });
+}
+
+}  // namespace jaxlinalg::cuda

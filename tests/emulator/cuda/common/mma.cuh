@@ -1,0 +1,82 @@
+// Stands in for cuda/common/mma.cuh, with the same layout, and truncates as the tensor cores do.
+#pragma once
+
+#include <array>
+
+#include "cuda/common/platform.cuh"
+
+namespace jaxlinalg::emulator {
+
+inline std::uint16_t to_half(float x) {
+  const unsigned sign = std::signbit(x) ? 0x8000 : 0;
+  if (std::isnan(x)) return 0x7fff;
+  if (std::fabs(x) >= 65520) return sign | 0x7c00;
+  const int exponent = std::max(x == 0 ? -14 : std::ilogb(x), -14);
+  const auto steps = static_cast<unsigned>(std::nearbyint(std::ldexp(std::fabs(x), 10 - exponent)));
+  return sign | (((exponent + 14) << 10) + steps);
+}
+
+inline float from_half(unsigned bits) {
+  const unsigned size = bits & 0x7fff;
+  const float value = size > 0x7c00    ? std::numeric_limits<float>::quiet_NaN()
+                      : size == 0x7c00 ? std::numeric_limits<float>::infinity()
+                      : size < 0x400   ? size * 0x1p-24f
+                                       : std::bit_cast<float>((size + (112 << 10)) << 13);
+  return bits & 0x8000 ? -value : value;
+}
+
+// `decode` turns a lane's two words of one row into an array of numbers.
+template <class R, class Word, class Decode>
+void mma(R (&c)[4], const Word* top, const Word* bottom, const Word* right, Decode decode) {
+  using Row = decltype(decode(top));
+  const Row own[3] = {decode(top), decode(bottom), decode(right)};
+  const Row* rows[cuda::kWarp];
+  std::memcpy(rows, meet_warp(reinterpret_cast<std::uintptr_t>(own)), sizeof rows);
+  const int g = cuda::threadIdx.x % cuda::kWarp / 4, t = cuda::threadIdx.x % 4;
+  for (int i = 0; i < 4; ++i) {
+    double sum = c[i];
+    for (int part = 0; part < 4; ++part) {
+      const Row &x = rows[4 * g + part][i / 2], &y = rows[4 * (2 * t + i % 2) + part][2];
+      for (std::size_t k = 0; k < x.size(); ++k) sum += x[k] * y[k];
+    }
+    c[i] = static_cast<R>(sum);
+    if (std::fabs(c[i]) > std::fabs(sum)) c[i] = std::nextafter(c[i], R(0));
+  }
+  meet_warp(0);
+}
+
+}  // namespace jaxlinalg::emulator
+
+namespace jaxlinalg::cuda {
+
+inline void mma_tf32(float (&c)[4], const unsigned* top, const unsigned* bottom,
+                     const unsigned* right) {
+  emulator::mma(c, top, bottom, right, [](const unsigned* words) {
+    return std::array<double, 2>{std::bit_cast<float>(words[0] >> 13 << 13),
+                                 std::bit_cast<float>(words[1] >> 13 << 13)};
+  });
+}
+
+inline void mma_half(float (&c)[4], const unsigned* top, const unsigned* bottom,
+                     const unsigned* right) {
+  emulator::mma(c, top, bottom, right, [](const unsigned* words) {
+    using emulator::from_half;
+    return std::array<double, 4>{from_half(words[0]), from_half(words[0] >> 16),
+                                 from_half(words[1]), from_half(words[1] >> 16)};
+  });
+}
+
+inline void mma_double(double (&c)[4], const double* top, const double* bottom,
+                       const double* right) {
+  emulator::mma(c, top, bottom, right,
+                [](const double* words) { return std::array{words[0], words[1]}; });
+}
+
+inline unsigned take_halves(float& first, float& second) {
+  const unsigned low = emulator::to_half(first), high = emulator::to_half(second);
+  first -= emulator::from_half(low);
+  second -= emulator::from_half(high);
+  return low | high << 16;
+}
+
+}  // namespace jaxlinalg::cuda
