@@ -80,8 +80,8 @@ if(JAXLINALG_CUDA)
   if(NOT CMAKE_CUDA_ARCHITECTURES AND DEFINED ENV{CUDAARCHS})
     set(CMAKE_CUDA_ARCHITECTURES $ENV{CUDAARCHS})
   elseif(NOT CMAKE_CUDA_ARCHITECTURES)
-    # sm_90a code runs on Hopper alone, so later cards compile the PTX of plain sm_90.
-    set(CMAKE_CUDA_ARCHITECTURES 80-real 90a-real 90-virtual)
+    # sm_90a code runs on Hopper alone, so later cards compile the PTX of sm_80.
+    set(CMAKE_CUDA_ARCHITECTURES 80 90a-real)
   endif()
   enable_language(CUDA)
   if(CMAKE_VERSION VERSION_LESS 3.25.2)  # Debian 12's does not know nvcc's flag for C++20.

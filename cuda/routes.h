@@ -18,6 +18,7 @@ struct Task : Problem {
 
 // What qr, geqrf and householder_product have in common. Absent buffers are null.
 struct Householder {
+  Precision precision;
   std::int64_t batch, rows, cols, reflectors, q_cols, r_rows;
 
   struct Buffers {

@@ -8,9 +8,36 @@
 namespace jaxlinalg::cuda {
 namespace {
 
+inline std::int64_t elements(const Cholesky& p) { return p.batch * p.n * p.n; }
+
+// Too few rows to keep every multiprocessor busy: the time is that of the chain along the diagonal,
+// which is shortest with a multiprocessor for each job.
+inline bool few(const Cholesky& p, const Device& device) {
+  return p.batch * p.n <= 192 * device.multiprocessors;
+}
+
+// Long sums, and enough of them to hide a slower chain: larger tiles need less of the L2 cache.
+inline bool huge(const Cholesky& p, const Device& device) {
+  return p.n >= 3072 && elements(p) >= 720'000 * device.multiprocessors;
+}
+
+// One product of halves is within the bound of precision="fast" from n = 512, and gains nothing
+// where the chain takes the time.
+inline bool fast(const Cholesky& p, const Device& device) {
+  return p.precision == Precision::kFast && p.n >= 512 &&
+         elements(p) >= 180'000 * device.multiprocessors;
+}
+
+inline bool huge_and_fast(const Cholesky& p, const Device& device) {
+  return huge(p, device) && fast(p, device);
+}
+
+// Wider scalars need more lanes to keep a matrix in registers. Each last route fits in 99 KB.
 template <class T>
 constexpr auto table() {
+  using Full = FullArithmetic<T>;
   if constexpr (sizeof(T) == 4) {
+    using Huge = JobShape<128, 1, 64, 32, 2, 4, 1, 2>;
     return std::array{
         register_route<T, 4, 1>(),
         register_route<T, 8, 2>(),
@@ -18,8 +45,13 @@ constexpr auto table() {
         register_route<T, 24, 8>(),
         register_route<T, 32, 16, 256>(),
         resident_route<T, 64, 1, 20>(),
-        resident_route<T, 128, 4, 6>(),
-        tiled_route<SplitHalf, JobShape<64, 2, 32, 32, 2, 3, 2>>("tiles"),
+        resident_route<T, 128, 2, 8>(),
+        resident_route<T, 224, 8, 2>(),
+        tiled_route<SingleHalf, Huge>("large tiles, one product").when(huge_and_fast),
+        tiled_route<SplitHalf, Huge>("large tiles").when(huge),
+        tiled_route<SingleHalf, JobShape<64, 2, 32, 32, 2, 3, 2>>("tiles, one product").when(fast),
+        tiled_route<SplitHalf, JobShape<64, 2, 32, 32, 4, 3, 1>>("tiles for few").when(few),
+        tiled_route<SplitHalf, JobShape<64, 2, 32, 64, 1, 3, 3>>("tiles"),
     };
   } else if constexpr (sizeof(T) == 8) {
     return std::array{
@@ -27,18 +59,16 @@ constexpr auto table() {
         register_route<T, 8, 2>(),
         register_route<T, 16, 8>(),
         register_route<T, 32, 16>(),
-        resident_route<T, 64, 2>(),
-        resident_route<T, 128, 4>(),
-        tiled_route<FullArithmetic<T>, JobShape<64, 1, 32, 32, 2, 3, 2>>("tiles"),
+        resident_route<T, 64, 2, 8>(),
+        resident_route<T, 144, 4, 2>(),
+        tiled_route<Full, JobShape<64, 2, 32, 32, 2, 3, 1>>("tiles for few").when(few),
+        tiled_route<Full, JobShape<64, 1, 32, 32, 2, 3, 2>>("tiles"),
     };
   } else {
     return std::array{
-        register_route<T, 4, 1>(),
-        register_route<T, 8, 4>(),
-        register_route<T, 16, 8>(),
-        resident_route<T, 64, 2>(),
-        resident_route<T, 128, 4>(),
-        tiled_route<FullArithmetic<T>, JobShape<32, 2, 16, 32, 4, 3, 2>>("tiles"),
+        register_route<T, 4, 1>(),   register_route<T, 8, 4>(),
+        register_route<T, 16, 8>(),  resident_route<T, 64, 2>(),
+        resident_route<T, 128, 4>(), tiled_route<Full, JobShape<32, 2, 16, 32, 2, 3, 2>>("tiles"),
     };
   }
 }

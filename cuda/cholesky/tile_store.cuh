@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/common/scaling.cuh"
-#include "cuda/gemm/accumulator.cuh"
+#include "cuda/gemm/slab.cuh"
 
 namespace jaxlinalg::cuda {
 
@@ -17,18 +17,14 @@ struct TileRows {
   JAXLINALG_INLINE T* row(int index) const { return data[smaller(index, rows - 1)]; }
 };
 
-// One matrix's part. A tile below the diagonal is kept as the tensor cores will read it: encoded,
-// and in the order of the lanes. So fetching it is a flat, aligned copy, whatever n is.
+// One matrix's part. A tile below the diagonal is kept as slabs, so fetching it is a flat, aligned
+// copy, whatever n is.
 template <class Arithmetic, int kTile>
 struct TileStore {
   using T = typename Arithmetic::Scalar;
-  using Stored = typename Arithmetic::Stored;
   static constexpr int kSlabsPerTile = kTile / Arithmetic::kDepth;
 
-  // kDepth columns of a tile.
-  struct Slab {
-    Stored fragments[kTile / 8][kWarp];
-  };
+  using Slab = cuda::Slab<Arithmetic, kTile>;
 
   // What a solve needs of a diagonal tile.
   struct alignas(16) Diagonal {

@@ -50,7 +50,7 @@ class TiledJob {
       typename Store::Diagonal diagonal;
     };
     Scale<float> row_scales[kTile * kTall], col_scales[kTile];
-    int mailbox, info;
+    int job_number, finished[2], info;
   };
 
   JAXLINALG_INLINE TiledJob(const Task<Cholesky>& task, const Job& job, Shared& shared)
@@ -110,22 +110,24 @@ class TiledJob {
   }
 
   // Waits until more than `columns` columns are finished in the diagonal's band, and in this job's
-  // own if `both`. Returns how many are.
+  // own if `both`. Returns how many are. Two warps look, each at one counter. A barrier must come
+  // between two calls.
   JAXLINALG_INLINE int wait_beyond(int columns, bool both) {
-    return block_broadcast(shared_.mailbox, [&] {
-      while (true) {
-        int finished = observe(store_.progress() + job_.column / kTall);
-        if (both) finished = smaller(finished, observe(store_.progress() + job_.band));
-        if (finished > columns) return finished;
-        let_others_run();
-      }
-    });
+    if (threadIdx.x == 0 || threadIdx.x == kWarp) {
+      const int* const counter =
+          store_.progress() + (both && threadIdx.x > 0 ? job_.band : job_.column / kTall);
+      int finished;
+      while ((finished = observe(counter)) <= columns) let_others_run();
+      shared_.finished[threadIdx.x / kWarp] = finished;
+    }
+    sync_block();
+    return smaller(shared_.finished[0], shared_.finished[1]);
   }
 
   // Subtracts the product of the finished tiles to the left. Ends with a barrier.
   JAXLINALG_INLINE void update() {
     constexpr int kSteps = Store::kSlabsPerTile / kSlabs, kAcross = kTile / kWarpCols;
-    const int warp = warp_index(), lane = threadIdx.x % kWarp;
+    const int warp = warp_index();
     const int top = warp / kAcross * kWarpRows, left = warp % kAcross * kWarpCols;
     const bool needed = top < part_.rows && part_.holds(top + kWarpRows - 1, left);
     const auto* const right = store_.slabs(job_.column);
@@ -148,9 +150,13 @@ class TiledJob {
       const Stage& stage = shared_.stages[index];
 #pragma unroll
       for (int s = 0; s < kSlabs; ++s) {
-        product.add_product(
-            [&](int i) { return stage.left[top / kTile][s].fragments[top % kTile / 8 + i][lane]; },
-            [&](int i) { return stage.right[s].fragments[left / 8 + i][lane]; });
+        Stored own[kWarpRows / 8];
+#pragma unroll
+        for (int i = 0; i < kWarpRows / 8; i += 2) {
+          stage.left[top / kTile][s].load_two(top % kTile / 8 + i, own[i], own[i + 1]);
+        }
+        product.add_product([&](int i) { return own[i]; },
+                            [&](int i) { return stage.right[s].load(left / 8 + i); });
       }
     };
 #pragma unroll 1
@@ -208,7 +214,6 @@ class TiledJob {
   // Encodes the tiles below the diagonal for the jobs to the right. Rows beyond n hold garbage,
   // which reaches only rows and columns beyond n.
   JAXLINALG_INLINE void share_tiles() {
-    const int lane = threadIdx.x % kWarp;
 #pragma unroll 2
     for (int top = (on_diagonal() ? kTile : 0) + 8 * warp_index(); top < part_.rows;
          top += 8 * kWarps) {
@@ -219,8 +224,8 @@ class TiledJob {
           store_.slabs(first_tile_ + top / kTile) + job_.column * Store::kSlabsPerTile;
 #pragma unroll
       for (int s = 0; s < Store::kSlabsPerTile; ++s) {
-        slabs[s].fragments[top % kTile / 8][lane] =
-            Arithmetic::encode(quarter + s * Arithmetic::kDepth, scale);
+        slabs[s].store(top % kTile / 8,
+                       Arithmetic::encode(quarter + s * Arithmetic::kDepth, scale));
       }
     }
   }
@@ -242,7 +247,7 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocks)
   JobOrder<Shape::kTall, Shape::kGroup> order(static_cast<int>(task.batch), first.tiles);
   Job job;
   while (order.find(
-      block_broadcast(shared.mailbox, [&] { return fetch_increment(first.next_job()); }), job)) {
+      block_broadcast(shared.job_number, [&] { return fetch_increment(first.next_job()); }), job)) {
     const std::int64_t start = job.matrix * task.n * task.n;
     Work(task, job, shared)
         .run(static_cast<const T*>(task.buffers.a) + start,

@@ -36,6 +36,7 @@ struct Grid {
   std::int64_t blocks;
   int threads;
   std::size_t shared_bytes;
+  bool together = false;  // all blocks run at once, and so may wait for each other
 
   unsigned checked_blocks() const {
     if (blocks > std::numeric_limits<int>::max()) {

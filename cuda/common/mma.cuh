@@ -49,6 +49,17 @@ __device__ __forceinline__ void mma_double(double (&c)[4], const double* top, co
 #endif
 }
 
+// Loads a word from each of four arrays of 32 in shared memory, into adjacent registers. Lane l
+// gets word l of each, and passes the address of word 4 (l % 8) of array l / 8.
+__device__ __forceinline__ void load_four_words(const unsigned* address, unsigned& first,
+                                                unsigned& second, unsigned& third,
+                                                unsigned& fourth) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(first), "=r"(second), "=r"(third), "=r"(fourth)
+               : "r"(static_cast<unsigned>(__cvta_generic_to_shared(address)))
+               : "memory");
+}
+
 // Rounds two floats to a pair of halves, and leaves in each what rounding took from it.
 __device__ __forceinline__ unsigned take_halves(float& first, float& second) {
   const __half2 halves = __floats2half2_rn(first, second);

@@ -64,6 +64,19 @@ __device__ __forceinline__ void copy_async(T* shared, const T* global, bool want
   }
 }
 
+// The same for the first `bytes` of it, which may be none. The rest becomes zero.
+template <class T>
+__device__ __forceinline__ void copy_async_padded(T* shared, const T* global, int bytes) {
+  const auto address = static_cast<unsigned>(__cvta_generic_to_shared(shared));
+  if constexpr (sizeof(T) == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(global),
+                 "r"(bytes));
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(address), "l"(global),
+                 "r"(bytes), "n"(sizeof(T)));
+  }
+}
+
 __device__ __forceinline__ void wait_for_copies() {
   asm volatile("cp.async.wait_all;" ::: "memory");
 }
@@ -74,6 +87,11 @@ __device__ __forceinline__ void close_copy_group() { asm volatile("cp.async.comm
 template <int kPending>
 __device__ __forceinline__ void wait_for_copy_groups() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+// Asks the L2 cache for what will be read later.
+__device__ __forceinline__ void prefetch(const void* global) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
 }
 
 // Counters in global memory, by which blocks pass work to each other. What a block wrote before a
@@ -89,6 +107,19 @@ __device__ __forceinline__ int observe(const int* counter) {
   asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");
   return value;
 }
+
+// Eight bytes that another block sees whole, with no fence: room for a datum and its own flag.
+__device__ __forceinline__ void post(std::uint64_t* slot, std::uint64_t word) {
+  asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(slot), "l"(word) : "memory");
+}
+
+__device__ __forceinline__ std::uint64_t peek(const std::uint64_t* slot) {
+  std::uint64_t word;
+  asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(word) : "l"(slot) : "memory");
+  return word;
+}
+
+__device__ __forceinline__ void raise_to(int* largest, int value) { atomicMax(largest, value); }
 
 // To be called between two looks at a counter.
 __device__ __forceinline__ void let_others_run() { __nanosleep(20); }
@@ -152,9 +183,13 @@ void launch(const Grid& grid, Stream stream, Arguments arguments) {
     }
   }
   void* pointers[] = {&arguments};
-  check(cudaLaunchKernel(reinterpret_cast<const void*>(kKernel), dim3(grid.checked_blocks()),
-                         dim3(grid.threads), pointers, grid.shared_bytes,
-                         static_cast<cudaStream_t>(stream)));
+  const auto* const kernel = reinterpret_cast<const void*>(kKernel);
+  const dim3 blocks(grid.checked_blocks()), threads(grid.threads);
+  const auto queue = static_cast<cudaStream_t>(stream);
+  check(
+      grid.together
+          ? cudaLaunchCooperativeKernel(kernel, blocks, threads, pointers, grid.shared_bytes, queue)
+          : cudaLaunchKernel(kernel, blocks, threads, pointers, grid.shared_bytes, queue));
 }
 
 }  // namespace jaxlinalg::cuda

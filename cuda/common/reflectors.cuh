@@ -1,10 +1,11 @@
-// Householder reflectors H = I - tau v v^H on a register tile, in LAPACK's convention (xLARFG).
+// Householder reflectors H = I - tau v v^H on a register tile.
 //
 // Column k of the shared tile holds reflector k in full, with its zeros and its one, so applying it
 // takes no masks. Its pivot is row k + kBelow: kBelow is 0 for QR and 1 for a tridiagonal form.
 // Work goes by stages, one for each column slot, and skips the slots that a stage has left behind.
 #pragma once
 
+#include "cuda/common/reflection.cuh"
 #include "cuda/common/register_tile.cuh"
 
 namespace jaxlinalg::cuda {
@@ -61,28 +62,19 @@ struct Reflectors {
       }
       squares[i % 2] = add_square(squares[i % 2], x);
     }
-    alpha = lanes_broadcast<kLanes>(alpha, pivot % kLanes);
-    R rest = lanes_sum<kLanes>(squares[0] + squares[1]);
-    if constexpr (!RealScalar<T>) rest = add_square(rest, imag(alpha));
-
-    const bool identity = rest < Limits<R>::kSafeSquare;
-    const R square = add_square(rest, real(alpha));
-    const R inverse_beta = -copysign(inverse_root(square), real(alpha));
-    const R beta = square * inverse_beta;
-    const T to_vector = select(identity, T{}, reciprocal(alpha - from_real<T>(beta)));
+    const Reflection<T> h(lanes_broadcast<kLanes>(alpha, pivot % kLanes),
+                          lanes_sum<kLanes>(squares[0] + squares[1]));
     if (Tiling::group() == owner) {
 #pragma unroll
       for (int i = 0; i < kRowSlots; ++i) {
         if (i < first_slot(stage)) continue;
         const int row = Tiling::row(i);
         const bool tail = i > last_slot(stage) || row > pivot;
-        vectors(row, k) = select(tail, a.at[i][stage] * to_vector, from_real<T>(row == pivot));
+        vectors(row, k) = select(tail, a.at[i][stage] * h.to_vector, from_real<T>(row == pivot));
       }
-      if (Tiling::lane() == 0) {
-        tau[k] = select(identity, T{}, fma(alpha, -inverse_beta, from_real<T>(1)));
-      }
+      if (Tiling::lane() == 0) tau[k] = h.tau;
     }
-    return identity ? real(alpha) : beta;
+    return h.beta;
   }
 
   JAXLINALG_INLINE void load(int stage, int k, T (&v)[kRowSlots]) {

@@ -29,8 +29,15 @@ struct Limits {
   static constexpr R kSafeSquare = kSmallest / kEpsilon;
 };
 
-__host__ __device__ constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
-__host__ __device__ constexpr int round_up(int a, int b) { return ceil_div(a, b) * b; }
+template <class N>
+__host__ __device__ constexpr N ceil_div(N a, std::type_identity_t<N> b) {
+  return (a + b - 1) / b;
+}
+
+template <class N>
+__host__ __device__ constexpr N round_up(N a, std::type_identity_t<N> b) {
+  return ceil_div(a, b) * b;
+}
 
 template <class N>
 __host__ __device__ constexpr N smaller(N a, N b) {
@@ -40,6 +47,11 @@ __host__ __device__ constexpr N smaller(N a, N b) {
 template <class N>
 __host__ __device__ constexpr N larger(N a, N b) {
   return a < b ? b : a;
+}
+
+// How many of the `wanted` places from `start` on lie before `end`.
+__host__ __device__ constexpr int places_before(std::int64_t end, std::int64_t start, int wanted) {
+  return static_cast<int>(larger<std::int64_t>(0, smaller<std::int64_t>(wanted, end - start)));
 }
 
 // 0 <= index < size

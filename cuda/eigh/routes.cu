@@ -15,9 +15,9 @@ constexpr auto table() {
         ql_route<T, 3, 1>(),
         ql_route<T, 4, 1>(),
         ql_route<T, 8, 1>(),
-        ql_route<T, 16, 4>(),
+        ql_route<T, 16, 2>(),
         resident_route<T, 32, 4, 8, 16>(),
-        resident_route<T, 64, 8, 16, 6>(),
+        resident_route<T, 64, 4, 16, 8>(),
         resident_route<T, 128, 8, 32, 2>(),
     };
   } else if constexpr (sizeof(T) == 8) {

@@ -169,6 +169,9 @@ constexpr Route<Householder> register_route() {
           [](const Task<Householder>& task, Stream stream) {
             const Grid grid = Chunk<typename Tiling::Team, QrSlot<T, Tiling>>::grid(task.batch);
             launch<qr_in_registers<T, Tiling>>(grid, stream, task);
+          },
+          [](const Householder&) {
+            return Chunk<typename Tiling::Team, QrSlot<T, Tiling>>::grid(1).shared_bytes;
           }};
 }
 

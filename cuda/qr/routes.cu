@@ -1,6 +1,7 @@
 // Which QR kernel serves which sizes. Compiled once for each JAXLINALG_SCALAR.
 #include <array>
 
+#include "cuda/qr/blocked.cuh"
 #include "cuda/qr/registers.cuh"
 
 namespace jaxlinalg::cuda {
@@ -8,17 +9,17 @@ namespace {
 
 template <class T, class... Tilings>
 constexpr auto tiled() {
-  return std::array{register_route<T, Tilings>()...};
+  return std::array{register_route<T, Tilings>()..., blocked_route<T>()};
 }
 
 // Tiling<rows, cols, row lanes, column groups, blocks>, by area.
 template <class T>
 constexpr auto table() {
   if constexpr (sizeof(T) == 4) {
-    return tiled<T, Tiling<4, 4, 1, 1>, Tiling<8, 8, 1, 2>, Tiling<16, 16, 1, 8>,
-                 Tiling<32, 8, 4, 2>, Tiling<32, 32, 2, 16>, Tiling<128, 8, 8, 4>,
-                 Tiling<64, 64, 4, 16>, Tiling<128, 32, 8, 8>, Tiling<32, 128, 2, 32>,
-                 Tiling<128, 128, 8, 32, 2>>();
+    return tiled<T, Tiling<4, 4, 1, 1>, Tiling<8, 8, 1, 1>, Tiling<16, 16, 1, 4>,
+                 Tiling<32, 8, 4, 2>, Tiling<32, 32, 2, 8>, Tiling<128, 8, 8, 4>,
+                 Tiling<64, 64, 4, 16, 8>, Tiling<128, 32, 8, 8>, Tiling<32, 128, 2, 32>,
+                 Tiling<128, 128, 8, 16, 2>>();
   } else if constexpr (sizeof(T) == 8) {
     return tiled<T, Tiling<4, 4, 1, 1>, Tiling<8, 8, 1, 4>, Tiling<16, 16, 2, 8>,
                  Tiling<32, 32, 4, 8>, Tiling<128, 16, 8, 8>, Tiling<64, 64, 8, 16>,

@@ -1,5 +1,6 @@
 // A warp runs for as long as it can before the next one starts, so a missing barrier shows in one
-// of the two orders. Shared memory starts as NaN and ends at an inaccessible page.
+// of the two orders. Blocks run one at a time unless launched together. Shared memory starts as NaN
+// and ends at an inaccessible page.
 #include "tests/emulator/emulator.h"
 
 #include <setjmp.h>
@@ -8,6 +9,7 @@
 
 #include <deque>
 #include <mutex>
+#include <span>
 #include <stdexcept>
 #include <vector>
 
@@ -18,7 +20,7 @@ namespace {
 
 using cuda::kWarp;
 
-constexpr int kMostThreads = 1024;
+constexpr int kMostThreads = 1024, kProcessors = 4;
 constexpr int kPoison = 0xff;  // NaN in every floating type
 constexpr std::size_t kStackBytes = 256 << 10, kArenaBytes = 1 << 20, kGuardBytes = 64 << 10;
 
@@ -39,7 +41,7 @@ struct Barrier {
 struct Copy {
   void* target;
   const void* source;
-  std::size_t bytes;
+  std::size_t bytes, read;
   int group;
 };
 
@@ -60,22 +62,31 @@ struct Warp {
   std::uint64_t words[2][kWarp];
 };
 
-struct Machine {
-  std::mutex mutex;
-  bool reverse_order = false;
-  cuda::Device device{0, 4, 232448};
+// A multiprocessor, with room for one block.
+struct Processor {
   char* arena = guarded_memory(kArenaBytes);
   char* shared = nullptr;
-  const std::function<void()>* kernel = nullptr;
-  int threads = 0;
-  jmp_buf scheduler;
+  unsigned block = 0;
   std::deque<Fiber> fibers;
+  char* stacks[kMostThreads] = {};
   Warp warps[kMostThreads / kWarp];
   Barrier barrier;
   bool votes[2];
+};
+
+struct Machine {
+  std::mutex mutex;
+  bool reverse_order = false;
+  cuda::Device device{0, kProcessors, 232448};
+  const std::function<void()>* kernel = nullptr;
+  int threads = 0;
+  jmp_buf scheduler;
+  Processor processors[kProcessors];
+  Processor* active = nullptr;
+  Barrier news;
 } machine;
 
-Fiber& current() { return machine.fibers[cuda::threadIdx.x]; }
+Fiber& current() { return machine.active->fibers[cuda::threadIdx.x]; }
 
 // swapcontext would make a system call at every switch.
 [[gnu::noinline]] void yield() {
@@ -89,11 +100,11 @@ Fiber& current() { return machine.fibers[cuda::threadIdx.x]; }
 
 // A fiber is reused for every block. One that a deadlock abandoned is started afresh.
 [[gnu::noinline]] void start_fiber(int thread) {
-  static char* stacks[kMostThreads];
-  if (!stacks[thread]) stacks[thread] = guarded_memory(kStackBytes);
+  char*& stack = machine.active->stacks[thread];
+  if (!stack) stack = guarded_memory(kStackBytes);
   ucontext_t context;
   getcontext(&context);
-  context.uc_stack = {.ss_sp = stacks[thread], .ss_flags = 0, .ss_size = kStackBytes};
+  context.uc_stack = {.ss_sp = stack, .ss_flags = 0, .ss_size = kStackBytes};
   void (*const body)() = [] {
     while (true) {
       yield();
@@ -106,50 +117,74 @@ Fiber& current() { return machine.fibers[cuda::threadIdx.x]; }
   if (!_setjmp(machine.scheduler)) setcontext(&context);
 }
 
-void wait_at(Barrier& barrier, int parties) {
+void wait_for(const Barrier& barrier, unsigned passed_before) {
   current().awaited = &barrier;
-  current().passed_before = barrier.passed;
-  if (++barrier.arrived == parties) {
-    barrier.arrived = 0;
-    ++barrier.passed;
-  }
+  current().passed_before = passed_before;
   yield();
 }
 
+void meet_at(Barrier& barrier, int parties) {
+  const unsigned passed_before = barrier.passed;
+  if (++barrier.arrived == parties) barrier = {0, passed_before + 1};
+  wait_for(barrier, passed_before);
+}
+
 int in_order(int turn, int count) { return machine.reverse_order ? count - 1 - turn : turn; }
+
+void start_block(Processor& processor, unsigned block, std::size_t shared_bytes) {
+  machine.active = &processor;
+  processor.block = block;
+  processor.shared = processor.arena + (kArenaBytes - shared_bytes) / 16 * 16;
+  std::memset(processor.shared, kPoison, shared_bytes);
+  processor.barrier = {};
+  for (Warp& warp : processor.warps) warp.barrier = {};
+  for (int thread = 0; thread < machine.threads; ++thread) {
+    if (thread == std::ssize(processor.fibers)) {
+      processor.fibers.emplace_back();
+      start_fiber(thread);
+    }
+    processor.fibers[thread].finished = false;
+    processor.fibers[thread].awaited = nullptr;
+    processor.fibers[thread].copies.clear();
+  }
+}
 
 bool advance_warp(int warp) {
   bool moved = false;
   for (int turn = 0; turn < kWarp; ++turn) {
     const int thread = warp * kWarp + in_order(turn, kWarp);
-    if (!machine.fibers[thread].can_run()) continue;
+    if (!machine.active->fibers[thread].can_run()) continue;
     resume(thread);
     moved = true;
   }
   return moved;
 }
 
-void run_block(std::size_t shared_bytes) {
+bool advance_block(Processor& processor) {
+  machine.active = &processor;
+  cuda::blockIdx.x = processor.block;
   const int warps = machine.threads / kWarp;
-  std::memset(machine.shared, kPoison, shared_bytes);
-  machine.barrier = {};
-  for (int warp = 0; warp < warps; ++warp) machine.warps[warp].barrier = {};
-  for (int thread = 0; thread < machine.threads; ++thread) {
-    machine.fibers[thread].finished = false;
-    machine.fibers[thread].awaited = nullptr;
-    machine.fibers[thread].copies.clear();
+  bool moved = false;
+  for (int turn = 0; turn < warps; ++turn) {
+    while (advance_warp(in_order(turn, warps))) moved = true;
   }
+  return moved;
+}
+
+void finish_blocks(std::span<Processor> busy) {
   for (bool moved = true; moved;) {
     moved = false;
-    for (int turn = 0; turn < warps; ++turn) {
-      while (advance_warp(in_order(turn, warps))) moved = true;
+    for (Processor& processor : busy) {
+      while (advance_block(processor)) moved = true;
     }
   }
-  for (int thread = 0; thread < machine.threads; ++thread) {
-    if (machine.fibers[thread].finished) continue;
-    machine.fibers.clear();
-    throw std::runtime_error("deadlock: thread " + std::to_string(thread) + " of block " +
-                             std::to_string(cuda::blockIdx.x) + " waits for one that never comes");
+  for (const Processor& processor : busy) {
+    for (int thread = 0; thread < machine.threads; ++thread) {
+      if (processor.fibers[thread].finished) continue;
+      for (Processor& abandoned : busy) abandoned.fibers.clear();
+      throw std::runtime_error("deadlock: thread " + std::to_string(thread) + " of block " +
+                               std::to_string(processor.block) + " waits for one that never comes");
+    }
   }
 }
 
@@ -166,47 +201,47 @@ void configure(bool reverse_order, std::size_t shared_bytes, const std::string& 
 void run_grid(const cuda::Grid& grid, const std::function<void()>& kernel) {
   const std::lock_guard lock(machine.mutex);
   cuda::require_shared_memory(machine.device, grid.shared_bytes);
-  if (grid.blocks < 1 || grid.threads < 1 || grid.threads > kMostThreads || grid.threads % kWarp) {
+  if (grid.blocks < 1 || grid.threads < 1 || grid.threads > kMostThreads || grid.threads % kWarp ||
+      (grid.together && grid.blocks > kProcessors)) {
     throw std::runtime_error("invalid launch configuration");
   }
   machine.kernel = &kernel;
-  machine.threads = grid.threads;
-  machine.shared = machine.arena + (kArenaBytes - grid.shared_bytes) / 16 * 16;
-  while (std::ssize(machine.fibers) < grid.threads) {
-    machine.fibers.emplace_back();
-    start_fiber(static_cast<int>(machine.fibers.size()) - 1);
-  }
+  machine.threads = cuda::blockDim.x = grid.threads;
   cuda::gridDim.x = grid.checked_blocks();
-  for (unsigned turn = 0; turn < cuda::gridDim.x; ++turn) {
-    cuda::blockIdx.x = in_order(turn, cuda::gridDim.x);
-    run_block(grid.shared_bytes);
+  const std::span<Processor> busy(machine.processors, grid.together ? grid.blocks : 1);
+  for (unsigned turn = 0; turn < cuda::gridDim.x;) {
+    for (Processor& processor : busy) {
+      start_block(processor, in_order(turn++, cuda::gridDim.x), grid.shared_bytes);
+    }
+    finish_blocks(busy);
   }
 }
 
-char* shared_memory() { return machine.shared; }
+char* shared_memory() { return machine.active->shared; }
 
 bool meet_block(bool vote) {
-  bool& votes = machine.votes[machine.barrier.passed % 2];
-  votes = vote || (votes && machine.barrier.arrived > 0);
-  wait_at(machine.barrier, machine.threads);
+  Barrier& barrier = machine.active->barrier;
+  bool& votes = machine.active->votes[barrier.passed % 2];
+  votes = vote || (barrier.arrived > 0 && votes);
+  meet_at(barrier, machine.threads);
   return votes;
 }
 
 const std::uint64_t* meet_warp(std::uint64_t word) {
-  Warp& warp = machine.warps[cuda::threadIdx.x / kWarp];
+  Warp& warp = machine.active->warps[cuda::threadIdx.x / kWarp];
   std::uint64_t* const words = warp.words[warp.barrier.passed % 2];
   words[cuda::threadIdx.x % kWarp] = word;
-  wait_at(warp.barrier, kWarp);
+  meet_at(warp.barrier, kWarp);
   return words;
 }
 
-void start_copy(void* target, const void* source, std::size_t bytes) {
+void start_copy(void* target, const void* source, std::size_t bytes, std::size_t read) {
   if ((reinterpret_cast<std::uintptr_t>(target) | reinterpret_cast<std::uintptr_t>(source)) %
       bytes) {
     __builtin_trap();
   }
   std::memset(target, kPoison, bytes);
-  current().copies.push_back({target, source, bytes, current().closed_groups});
+  current().copies.push_back({target, source, bytes, read, current().closed_groups});
 }
 
 void close_copy_group() { ++current().closed_groups; }
@@ -214,15 +249,13 @@ void close_copy_group() { ++current().closed_groups; }
 void finish_copies(int pending_groups) {
   std::erase_if(current().copies, [&](const Copy& copy) {
     const bool due = copy.group < current().closed_groups - pending_groups;
-    if (due) std::memcpy(copy.target, copy.source, copy.bytes);
+    if (due) std::memcpy(std::memset(copy.target, 0, copy.bytes), copy.source, copy.read);
     return due;
   });
 }
 
-void wait_for_another_block() {
-  static Barrier never;
-  wait_at(never, 0);
-}
+void wait_for_news() { wait_for(machine.news, machine.news.passed); }
+void bring_news() { ++machine.news.passed; }
 
 }  // namespace jaxlinalg::emulator
 

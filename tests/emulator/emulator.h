@@ -1,4 +1,4 @@
-// Runs CUDA kernels on the host, one block at a time, with a fiber for each thread.
+// Runs CUDA kernels on the host, with a fiber for each thread.
 #pragma once
 
 #include <cstddef>

@@ -72,6 +72,16 @@ inline void mma_double(double (&c)[4], const double* top, const double* bottom,
                 [](const double* words) { return std::array{words[0], words[1]}; });
 }
 
+inline void load_four_words(const unsigned* address, unsigned& first, unsigned& second,
+                            unsigned& third, unsigned& fourth) {
+  const std::uint64_t* addresses = emulator::meet_warp(reinterpret_cast<std::uintptr_t>(address));
+  const int lane = threadIdx.x % kWarp;
+  int array = 0;
+  for (unsigned* word : {&first, &second, &third, &fourth}) {
+    *word = reinterpret_cast<const unsigned*>(addresses[8 * array++ + lane / 4])[lane % 4];
+  }
+}
+
 inline unsigned take_halves(float& first, float& second) {
   const unsigned low = emulator::to_half(first), high = emulator::to_half(second);
   first -= emulator::from_half(low);

@@ -1,6 +1,7 @@
 // Stands in for cuda/common/platform.cuh and for CUDA's keywords.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstdint>
@@ -27,11 +28,12 @@ char* shared_memory();
 // Each waits for the whole block or warp. The second returns what each lane brought.
 bool meet_block(bool vote);
 const std::uint64_t* meet_warp(std::uint64_t word);
-void start_copy(void* target, const void* source, std::size_t bytes);
+void start_copy(void* target, const void* source, std::size_t bytes, std::size_t read);
 void close_copy_group();
 void finish_copies(int pending_groups);
-// Never returns: no other block can run while this one waits.
-void wait_for_another_block();
+// Returns once any thread has written a word that others may be waiting for.
+void wait_for_news();
+void bring_news();
 
 template <class R>
 R flush(R x) {
@@ -51,7 +53,7 @@ inline double coarsen(double x) {
 
 namespace jaxlinalg::cuda {
 
-inline emulator::Index threadIdx, blockIdx, gridDim;
+inline emulator::Index threadIdx, blockIdx, blockDim, gridDim;
 
 using emulator::shared_memory;
 
@@ -85,7 +87,12 @@ Word shuffle_xor(Word value, int mask) {
 
 template <class T>
 void copy_async(T* shared, const T* global, bool wanted = true) {
-  if (wanted) emulator::start_copy(shared, global, sizeof(T));
+  if (wanted) emulator::start_copy(shared, global, sizeof(T), sizeof(T));
+}
+
+template <class T>
+void copy_async_padded(T* shared, const T* global, int bytes) {
+  emulator::start_copy(shared, global, sizeof(T), bytes);
 }
 
 using emulator::close_copy_group;
@@ -100,10 +107,23 @@ inline void wait_for_copies() {
   wait_for_copy_groups<0>();
 }
 
+inline void prefetch(const void*) {}
 inline int fetch_increment(int* counter) { return (*counter)++; }
-inline void publish(int* counter, int value) { *counter = value; }
+inline void raise_to(int* largest, int value) { *largest = std::max(*largest, value); }
+
+inline void publish(int* counter, int value) {
+  *counter = value;
+  emulator::bring_news();
+}
+
+inline void post(std::uint64_t* slot, std::uint64_t word) {
+  *slot = word;
+  emulator::bring_news();
+}
+
 inline int observe(const int* counter) { return *counter; }
-inline void let_others_run() { emulator::wait_for_another_block(); }
+inline std::uint64_t peek(const std::uint64_t* slot) { return *slot; }
+inline void let_others_run() { emulator::wait_for_news(); }
 
 template <class R>
 R estimate_reciprocal(R x) {

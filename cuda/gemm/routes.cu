@@ -1,0 +1,51 @@
+// Which product kernel serves which shapes. Compiled once for each JAXLINALG_SCALAR.
+#include "cuda/gemm/tiled.cuh"
+
+namespace jaxlinalg::cuda {
+namespace {
+
+// All fit in 99 KB of shared memory. A warp's tile takes 32 or 64 registers.
+template <class T>
+struct Shapes {
+  using Square = ProductShape<64, 64, 32, 32, 2, 3, sizeof(T) == 4 ? 4 : 3>;
+  using Flat = ProductShape<32, 128, 32, 32, 2, 3, 3>;
+};
+
+template <>
+struct Shapes<Complex128> {
+  using Square = ProductShape<64, 32, 16, 32, 2, 3, 3>;
+  using Flat = ProductShape<32, 64, 16, 32, 2, 3, 3>;
+};
+
+template <class Arithmetic, class T>
+void choose_kernel(const Product<T>& product, Stream stream) {
+  using Square = typename Shapes<T>::Square;
+  using Flat = typename Shapes<T>::Flat;
+  const bool left_across = product.left.adjoint, right_across = !product.right.adjoint;
+  if (left_across && right_across && product.rows <= Flat::kRows) {
+    launch_product<Arithmetic, Flat, true, true>(product, stream);
+  } else if (left_across && right_across) {
+    launch_product<Arithmetic, Square, true, true>(product, stream);
+  } else if (left_across) {
+    launch_product<Arithmetic, Square, true, false>(product, stream);
+  } else if (right_across) {
+    launch_product<Arithmetic, Square, false, true>(product, stream);
+  } else {
+    launch_product<Arithmetic, Square, false, false>(product, stream);
+  }
+}
+
+}  // namespace
+
+template <class T>
+void multiply(const Product<T>& product, Stream stream) {
+  if (product.precision == Precision::kFast) {
+    choose_kernel<FastArithmetic<T>>(product, stream);
+  } else {
+    choose_kernel<FullArithmetic<T>>(product, stream);
+  }
+}
+
+template void multiply(const Product<JAXLINALG_SCALAR>&, Stream);
+
+}  // namespace jaxlinalg::cuda

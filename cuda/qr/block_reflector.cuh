@@ -1,0 +1,61 @@
+// Applies a block of reflectors at once: C -= V T V^H C, or the same with T^H.
+#pragma once
+
+#include "cuda/gemm/product.cuh"
+#include "cuda/qr/substitution.cuh"
+
+namespace jaxlinalg::cuda {
+
+// H(0) ... H(count - 1), from reflectors in LAPACK's compact form.
+template <class T>
+struct BlockReflector {
+  std::int64_t batch, rows;
+  int count;
+  Matrices<const T> vectors, tau;
+  Matrices<T> gram;     // count x count
+  Matrices<T> weights;  // scratch: `count` rows as wide as any C
+  Matrices<T> scratch;  // see Product
+
+  // Must come before `apply`. Always at full precision, or Q would not be orthogonal.
+  void compute_gram(Stream stream) const {
+    Product<T> product = projection(v(), count, gram);
+    product.written = Triangle::kLower;
+    multiply(product, stream);
+  }
+
+  // Multiplies `c` from the left, by the block or by its adjoint.
+  void apply(Matrices<T> c, std::int64_t cols, bool adjoint, Precision precision,
+             Stream stream) const {
+    Product<T> product = projection({c}, cols, weights);
+    product.precision = precision;
+    multiply(product, stream);
+    subtract({count, cols, adjoint, gram, tau, weights}, c, precision, stream);
+  }
+
+  // `compute_gram` and the adjoint's `apply` with one product less, for a `c` that adjoins the
+  // vectors on their right. `weights` must be `count` wider, and `gram` is not used.
+  void reduce_neighbours(Matrices<T> c, std::int64_t cols, Stream stream) const {
+    multiply(projection({vectors, false, Triangle::kUnitLower, count}, count + cols, weights),
+             stream);
+    subtract({count, cols, true, weights, tau, weights.from(0, count)}, c, Precision::kFull,
+             stream);
+  }
+
+  Factor<T> v() const { return {vectors, false, Triangle::kUnitLower}; }
+
+  Product<T> projection(const Factor<T>& right, std::int64_t cols, Matrices<T> result) const {
+    Product<T> product{batch, count, cols, rows, v().transposed(), right, result};
+    product.scratch = scratch;
+    return product;
+  }
+
+  void subtract(const Substitution<T>& s, Matrices<T> c, Precision precision, Stream stream) const {
+    launch_substitution(batch, s, stream);
+    multiply(
+        Product<T>{
+            batch, rows, s.cols, count, v(), {s.weights}, c, -1, true, Triangle::kFull, precision},
+        stream);
+  }
+};
+
+}  // namespace jaxlinalg::cuda

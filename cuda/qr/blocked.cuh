@@ -1,0 +1,136 @@
+// Householder QR at any size: panels of 32 columns within larger blocks, and Q by the same blocks.
+#pragma once
+
+#include "cuda/qr/block_reflector.cuh"
+#include "cuda/qr/panel.cuh"
+#include "cuda/qr/passes.cuh"
+#include "cuda/routes.h"
+
+namespace jaxlinalg::cuda {
+
+template <class T>
+class BlockedQr {
+  using Panels = PanelLauncher<T>;
+  static constexpr int kBlock = kMostReflectors<T>;
+
+ public:
+  BlockedQr(const Householder& problem, void* workspace)
+      : p_(problem), carver_(workspace, problem.batch) {
+    const std::int64_t block = smaller<std::int64_t>(p_.reflectors, kBlock);
+    // One run of zeros clears both the exchange's slots and the column sizes after them.
+    const std::int64_t slot_words = factors() ? Panels::slot_words(p_.rows) : 0;
+    cleared_ = carver_.take<std::uint64_t>(1, slot_words + p_.cols / 2 + 1);
+    sizes_.words = {reinterpret_cast<int*>(cleared_.data + slot_words), 0,
+                    2 * cleared_.batch_stride};
+    tau_ = carver_.take<T>(1, p_.reflectors);
+    grams_ = carver_.take<T>(p_.q_cols > 0 ? p_.reflectors : block, block);
+    weights_ = carver_.take<T>(block, larger(p_.cols, p_.q_cols));
+    scratch_ =
+        carver_.take<T>(1, p_.rows < 256 ? 0 : p_.rows * smaller(p_.cols, p_.reflectors) / 2);
+    if (factors() && !works_in_r()) work_ = carver_.take<T>(p_.rows, p_.cols);
+  }
+
+  std::size_t workspace_per_matrix() const { return carver_.bytes_per_matrix(); }
+
+  void run(const Householder::Buffers& buffers, Stream stream) {
+    const auto a = Matrices<const T>::compact(buffers.a, p_.rows, p_.cols);
+    const auto q = Matrices<T>::compact(buffers.q, p_.rows, p_.q_cols);
+    sweep(p_.batch, 1, cleared_.stride, SetDiagonal<std::uint64_t>{cleared_}, stream);
+    if (!factors()) {
+      const auto tau = Matrices<const T>::compact(buffers.given_tau, 1, p_.reflectors);
+      if (p_.reflectors > 0)
+        sweep(p_.batch, p_.rows, p_.reflectors, MeasureColumns<T>{a, tau, sizes_}, stream);
+      return form_q(a, tau, q, stream);
+    }
+
+    const auto r = Matrices<T>::compact(buffers.r, p_.r_rows, p_.cols);
+    if (works_in_r()) work_ = r;
+    if (buffers.tau) tau_ = Matrices<T>::compact(buffers.tau, 1, p_.reflectors);
+    sweep(p_.batch, p_.rows, p_.cols, MeasureColumns<T>{a, {}, sizes_}, stream);
+    sweep(p_.batch, p_.rows, p_.cols, ScaleColumns<T>{a, work_, sizes_}, stream);
+    factor(stream);
+    if (p_.q_cols > 0) form_q(work_, tau_, q, stream);
+    if (buffers.tau) sweep(p_.batch, 1, p_.reflectors, Spoil<T>{tau_, sizes_.words}, stream);
+    sweep(p_.batch, p_.r_rows, p_.cols, ExtractR<T>{work_, r, sizes_, buffers.tau != nullptr},
+          stream);
+  }
+
+ private:
+  bool factors() const { return p_.r_rows > 0; }
+
+  // A copy is worth its memory only if that aligns the rows of a matrix that is not flat.
+  bool works_in_r() const {
+    return p_.r_rows == p_.rows && (p_.cols % Pack<T>::kSize == 0 || p_.rows < 2 * kBlock);
+  }
+
+  // A single TF32 pass is within the bound of precision="fast" only for large matrices.
+  Precision update_precision() const {
+    return p_.reflectors >= 1024 ? p_.precision : Precision::kFull;
+  }
+
+  // With Q to come, each block keeps its Gram matrix.
+  BlockReflector<T> reflectors(Matrices<const T> compact, Matrices<const T> tau, std::int64_t first,
+                               int most) const {
+    return {p_.batch,
+            p_.rows - first,
+            places_before(p_.reflectors, first, most),
+            compact.from(first, first),
+            tau.from(0, first),
+            grams_.from(p_.q_cols > 0 ? first : 0, 0),
+            weights_,
+            scratch_};
+  }
+
+  void factor(Stream stream) const {
+    for (std::int64_t first = 0; first < p_.reflectors; first += kBlock) {
+      const BlockReflector<T> block = reflectors(work_, tau_, first, kBlock);
+      const std::int64_t end = first + block.count;
+      for (std::int64_t k = first; k < end; k += kQrPanel) {
+        const BlockReflector<T> panel = reflectors(work_, tau_, k, kQrPanel);
+        const std::int64_t next = k + panel.count;
+        Panels::factor({p_.batch, panel.rows, panel.count, work_.from(k, k), tau_.from(0, k),
+                        cleared_, static_cast<unsigned>(k)},
+                       stream);
+        if (next < end) panel.reduce_neighbours(work_.from(k, next), end - next, stream);
+      }
+      if (end < p_.cols || p_.q_cols > 0) block.compute_gram(stream);
+      if (end < p_.cols)
+        block.apply(work_.from(first, end), p_.cols - end, true, update_precision(), stream);
+    }
+  }
+
+  // Backwards, so that each block meets only the corner of Q that it changes.
+  void form_q(Matrices<const T> compact, Matrices<const T> tau, Matrices<T> q,
+              Stream stream) const {
+    sweep(p_.batch, p_.rows, p_.q_cols, SetDiagonal<T>{q, T{1}}, stream);
+    for (std::int64_t end = round_up(p_.reflectors, kBlock); end > 0; end -= kBlock) {
+      const std::int64_t first = end - kBlock;
+      const BlockReflector<T> block = reflectors(compact, tau, first, kBlock);
+      if (!factors()) block.compute_gram(stream);
+      block.apply(q.from(first, first), p_.q_cols - first, false, update_precision(), stream);
+    }
+    sweep(p_.batch, p_.rows, p_.q_cols, Spoil<T>{q, sizes_.words}, stream);
+  }
+
+  const Householder p_;
+  Carver carver_;
+  Matrices<std::uint64_t> cleared_;
+  ColumnSizes<T> sizes_;
+  Matrices<T> tau_, grams_, weights_, scratch_, work_;
+};
+
+template <class T>
+constexpr Route<Householder> blocked_route() {
+  return {"blocked",
+          kAnySize,
+          kAnySize,
+          [](const Task<Householder>& task, Stream stream) {
+            BlockedQr<T>(task, task.workspace).run(task.buffers, stream);
+          },
+          nullptr,
+          [](const Householder& problem) {
+            return BlockedQr<T>(problem, nullptr).workspace_per_matrix();
+          }};
+}
+
+}  // namespace jaxlinalg::cuda

@@ -1,0 +1,97 @@
+// The passes over the whole matrix before and after a blocked QR: scales, checks, and R.
+#pragma once
+
+#include "cuda/common/scaling.cuh"
+#include "cuda/common/sweep.cuh"
+
+namespace jaxlinalg::cuda {
+
+// For each matrix one row, zero at first: whether it has failed, then each column's magnitude.
+template <class T>
+struct ColumnSizes {
+  Matrices<int> words;
+
+  JAXLINALG_INLINE int& failed(std::int64_t matrix) const { return words(matrix, 0, 0); }
+  JAXLINALG_INLINE int& size(std::int64_t matrix, std::int64_t col) const {
+    return words(matrix, 0, col + 1);
+  }
+
+  // Leaves room for the squares of 2^31 rows.
+  JAXLINALG_INLINE Scale<Real<T>> scale(std::int64_t matrix, std::int64_t col) const {
+    return Scale<Real<T>>::to(Exponent<Real<T>>::kRoomy - 8, size(matrix, col));
+  }
+};
+
+// With `tau`, only what householder_product reads counts: tau, and the entries below the diagonal.
+template <class T>
+struct MeasureColumns {
+  static constexpr int kRows = 16;
+  Matrices<const T> a, tau;
+  ColumnSizes<T> sizes;
+
+  JAXLINALG_INLINE void operator()(const Run<kRows>& run) const {
+    int largest = 0;
+    run.map(
+        [&](std::int64_t row) {
+          if (tau.data && row < run.col) return T{};
+          return tau.data && row == run.col ? tau(run.matrix, 0, row) : a(run.matrix, row, run.col);
+        },
+        [&](std::int64_t, T entry) { largest = larger(largest, magnitude(entry)); });
+    raise_to(&sizes.size(run.matrix, run.col), largest);
+    if (!is_finite_magnitude<Real<T>>(largest)) raise_to(&sizes.failed(run.matrix), 1);
+  }
+};
+
+// Scaling a column scales that column of R, and changes no reflector.
+template <class T>
+struct ScaleColumns {
+  static constexpr int kRows = 8;
+  Matrices<const T> a;
+  Matrices<T> scaled;
+  ColumnSizes<T> sizes;
+
+  JAXLINALG_INLINE void operator()(const Run<kRows>& run) const {
+    const Real<T> factor = sizes.scale(run.matrix, run.col).factor();
+    run.map([&](std::int64_t row) { return a(run.matrix, row, run.col); },
+            [&](std::int64_t row, T entry) { scaled(run.matrix, row, run.col) = entry * factor; });
+  }
+};
+
+// `r` may be `compact` itself. Below the diagonal it gets the reflectors, or zeros.
+template <class T>
+struct ExtractR {
+  static constexpr int kRows = 8;
+  Matrices<const T> compact;
+  Matrices<T> r;
+  ColumnSizes<T> sizes;
+  bool with_reflectors;
+
+  JAXLINALG_INLINE void operator()(const Run<kRows>& run) const {
+    const bool failed = sizes.failed(run.matrix);
+    if (with_reflectors && r.data == compact.data && run.top > run.col && !failed) return;
+    const Real<T> unit = sizes.scale(run.matrix, run.col).inverse();
+    run.map(
+        [&](std::int64_t row) {
+          return row <= run.col || with_reflectors ? compact(run.matrix, row, run.col) : T{};
+        },
+        [&](std::int64_t row, T entry) {
+          entry = select(row <= run.col, entry * unit, entry);
+          r(run.matrix, row, run.col) = select(failed, not_a_number<T>(), entry);
+        });
+  }
+};
+
+// Fills the failed matrices with NaN.
+template <class T>
+struct Spoil {
+  static constexpr int kRows = 64;
+  Matrices<T> target;
+  Matrices<const int> failed;
+
+  JAXLINALG_INLINE void operator()(const Run<kRows>& run) const {
+    if (!failed(run.matrix, 0, 0)) return;
+    for (int i = 0; i < run.rows; ++i) target(run.matrix, run.top + i, run.col) = not_a_number<T>();
+  }
+};
+
+}  // namespace jaxlinalg::cuda
