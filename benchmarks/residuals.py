@@ -9,7 +9,7 @@ A result with the wrong structure (a NaN, a dirty triangle, unsorted eigenvalues
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import scipy.linalg  # type: ignore[import-untyped]
@@ -47,39 +47,49 @@ def product_minus(x: Array, y: Array, target: Array | float) -> Array:
     return (x_head @ y_head - target) + tail
 
 
-def _norm(x: Array) -> Array:
-    return np.linalg.norm(x, axis=(-2, -1))
+class Norm(NamedTuple):
+    """How residuals are measured, and how much a loss of orthogonality counts beside them."""
+
+    order: Literal["fro", 1] = "fro"
+    orthogonality_weight: float = 1
+
+    def relative(self, residual: Array, reference: Array) -> Array:
+        size = np.linalg.matrix_norm(residual, ord=self.order)
+        return np.where(size == 0, 0, size / np.linalg.matrix_norm(reference, ord=self.order))
+
+    def orthogonality(self, q: Array) -> Array:
+        identity = np.eye(q.shape[-1])
+        loss = self.relative(product_minus(adjoint(q), q, identity), identity)
+        return self.orthogonality_weight * loss
 
 
-def _relative(residual: Array, reference: Array) -> Array:
-    size = _norm(residual)
-    return np.where(size == 0, 0, size / _norm(reference))
+_FROBENIUS = Norm()
+
+# precision="fast" promises 1-norms of at most these multiples of min(rows, cols) eps.
+_FAST_RESIDUAL = {"cholesky": 20, "qr": 20, "geqrf": 20, "eigh": 200, "eigvalsh": 200}
+_FAST_ORTHOGONALITY = 100
+_FAST_CEILING = 1e-2  # for the relative Frobenius error, at any size
 
 
-def _orthogonality(q: Array) -> Array:
-    identity = np.eye(q.shape[-1])
-    return _relative(product_minus(adjoint(q), q, identity), identity)
-
-
-def _cholesky(a: Array, factor: Array) -> Array:
+def _cholesky(norm: Norm, a: Array, factor: Array) -> Array:
     pivots = factor.diagonal(0, -2, -1)
     sound = ~np.triu(factor, 1).any((-2, -1)) & ((pivots.real > 0) & (pivots.imag == 0)).all(-1)
     scale = power_of_two(np.sqrt(a.diagonal(0, -2, -1).real))[:, :, None]
     a, factor = a / scale / adjoint(scale), factor / scale
     root = np.sqrt(a.diagonal(0, -2, -1).real)[:, :, None]
     weight = root * adjoint(root)
-    error = _relative(product_minus(factor, adjoint(factor), a) / weight, a / weight)
+    error = norm.relative(product_minus(factor, adjoint(factor), a) / weight, a / weight)
     return np.where(sound, error, np.inf)
 
 
-def _qr(a: Array, q: Array, r: Array) -> Array:
+def _qr(norm: Norm, a: Array, q: Array, r: Array) -> Array:
     sound = ~np.tril(r, -1).any((-2, -1)) & ~r.diagonal(0, -2, -1).imag.any(-1)
     scale = power_of_two(np.abs(a).max(-2, keepdims=True))
     a, r = a / scale, r / scale
     lengths = np.linalg.norm(a, axis=-2, keepdims=True)
     weight = np.where(lengths > 0, lengths, 1)
-    error = _relative(product_minus(q, r, a) / weight, a / weight)
-    return np.where(sound, np.maximum(error, _orthogonality(q)), np.inf)
+    error = norm.relative(product_minus(q, r, a) / weight, a / weight)
+    return np.where(sound, np.maximum(error, norm.orthogonality(q)), np.inf)
 
 
 def reflect(h: Array, tau: Array) -> Array:
@@ -109,19 +119,21 @@ def _ascending(values: Array) -> Array:
     return np.all(values[:, 1:] >= values[:, :-1], axis=-1)
 
 
-def _eigh(a: Array, values: Array, vectors: Array) -> Array:
+def _eigh(norm: Norm, a: Array, values: Array, vectors: Array) -> Array:
     a, values = _normalised(a, values)
-    error = np.maximum(_relative(_eigen_residual(a, values, vectors), a), _orthogonality(vectors))
+    error = np.maximum(
+        norm.relative(_eigen_residual(a, values, vectors), a), norm.orthogonality(vectors)
+    )
     return np.where(_ascending(values), error, np.inf)
 
 
-def _eigvalsh(a: Array, values: Array) -> Array:
+def _eigvalsh(norm: Norm, a: Array, values: Array) -> Array:
     """By Hoffman and Wielandt, the distance to the true spectrum is the least backward error."""
     a, values = _normalised(a, values)
     rough, vectors = np.linalg.eigh(a)
     rayleigh_step = (vectors.conj() * _eigen_residual(a, rough, vectors)).sum(-2).real
     distance = values - np.sort(rough + rayleigh_step)
-    return np.where(_ascending(values), _relative(distance[:, None], a), np.inf)
+    return np.where(_ascending(values), norm.relative(distance[:, None], a), np.inf)
 
 
 _MEASURES: dict[str, Callable[..., Array]] = {
@@ -141,7 +153,7 @@ _LAPACK: dict[str, Callable[[Array], Sequence[Array]]] = {
 }
 
 
-def errors(op: str, a: Array, outputs: Sequence[Array]) -> Array:
+def errors(op: str, a: Array, outputs: Sequence[Array], norm: Norm = _FROBENIUS) -> Array:
     """The larger of the backward error and the loss of orthogonality, for each matrix of `a`.
 
     `a` is (batch, rows, cols), with both triangles filled. A Cholesky factor is the lower one.
@@ -149,9 +161,10 @@ def errors(op: str, a: Array, outputs: Sequence[Array]) -> Array:
     with np.errstate(all="ignore"):
         if op == "geqrf":
             h, tau = outputs
-            error = _qr(_double(a), reflect(h, tau), _double(np.triu(h[:, : tau.shape[-1]])))
+            r = _double(np.triu(h[:, : tau.shape[-1]]))
+            error = _qr(norm, _double(a), reflect(h, tau), r)
         else:
-            error = _MEASURES[op](_double(a), *map(_double, outputs))
+            error = _MEASURES[op](norm, _double(a), *map(_double, outputs))
         return np.where(np.isnan(error), np.inf, error / float(np.finfo(a.dtype).eps))
 
 
@@ -167,3 +180,13 @@ def allowances(op: str, a: Array, measured: Array) -> Array:
         if limit < lapack < np.inf:
             allowed[index] = 3 * lapack
     return allowed
+
+
+def fast_allowances(op: str, a: Array, outputs: Sequence[Array], measured: Array) -> Array:
+    """As `allowances`, for precision="fast": the ceiling, where the 1-norms are small enough."""
+    allowed, limits = allowances(op, a, measured), np.finfo(a.dtype)
+    if limits.bits == 64 or (measured <= allowed).all():
+        return allowed
+    factor = _FAST_RESIDUAL[op]
+    one_norms = errors(op, a, outputs, Norm(1, factor / _FAST_ORTHOGONALITY))
+    return np.where(one_norms <= factor * min(a.shape[-2:]), _FAST_CEILING / limits.eps, allowed)

@@ -12,7 +12,7 @@ import torch
 
 from jaxlinalg import _backends
 from tests.checks import to_numpy
-from tests.shapes import Routes, gpu_limit
+from tests.shapes import Routes
 
 H100_SHARED_BYTES = 232448
 
@@ -43,6 +43,7 @@ class Backend:
     emulated: bool = False
     reverse_order: bool = False
     shared_bytes: int = H100_SHARED_BYTES
+    preferred_route: str = ""
     thorough: bool = False
 
     @contextlib.contextmanager
@@ -53,7 +54,7 @@ class Backend:
         if not importlib.util.find_spec("jaxlinalg._emulator"):
             pytest.skip("needs a build with the emulator")
         with _backends.emulated() as emulator:
-            emulator.configure(reverse_order=self.reverse_order, shared_bytes=self.shared_bytes)
+            emulator.configure(self.reverse_order, self.shared_bytes, self.preferred_route)
             yield self
 
     @property
@@ -74,7 +75,7 @@ class Backend:
     def routes(self, form, dtype):
         key = (self.name, form.op, dtype)
         if key not in _routes:
-            _routes[key] = Routes(form, dtype, self.device, gpu_limit(form.op, dtype))
+            _routes[key] = Routes(form, dtype, self.device)
         return _routes[key]
 
     def affordable(self, shape, wanted, effort=1):

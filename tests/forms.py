@@ -9,6 +9,8 @@ import scipy.linalg
 import jaxlinalg
 from benchmarks import residuals
 from benchmarks.families import FAMILIES, matrices
+from jaxlinalg import _backends
+from jaxlinalg._operations import OPERATIONS
 
 DTYPES = ("float32", "float64", "complex64", "complex128")
 
@@ -49,6 +51,14 @@ class Form:
         return self.name.endswith("upper")
 
     @property
+    def precision(self):
+        return self.options.get("precision", "full")
+
+    @property
+    def fast(self):
+        return Form(f"fast_{self}", self.op, self.options | {"precision": "fast"})
+
+    @property
     def families(self):
         return list(FAMILIES[self.op if self.square else "qr"])
 
@@ -64,7 +74,14 @@ class Form:
 
     def route(self, shape, dtype, device):
         """The kernel's name. `route` knows only the default mode, which a complete Q may leave."""
-        return jaxlinalg.route(self.op, shape, dtype, device=device)
+        return jaxlinalg.route(self.op, shape, dtype, device=device, precision=self.precision)
+
+    def plan(self, specs, device):
+        """The signature and the launch that the adapters make for operands of these specs."""
+        operation = OPERATIONS[self.function]
+        options = tuple(self.options.get(o.name, o.values[0]) for o in operation.options)
+        signature = operation.check(specs, options)
+        return signature, _backends.plan(operation, signature, device)
 
     def reads(self, shape):
         """Which entries of the first operand the results may depend on."""
@@ -103,6 +120,8 @@ class Form:
         if self.op == "cholesky" and self.upper:
             factors = [residuals.adjoint(factors[0])]
         errors = np.where(info, np.inf, residuals.errors(self.op, a, factors))
+        if self.precision == "fast":
+            return errors, residuals.fast_allowances(self.op, a, factors, errors)
         return errors, residuals.allowances(self.op, a, errors)
 
     def complaints(self, operands, outputs, names=("random",)):

@@ -17,7 +17,7 @@ import torch
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from tests.forms import DTYPES, FORMS, PLAIN_FORMS
-from tests.shapes import Routes, gpu_limit
+from tests.shapes import Routes
 
 
 def launch(form, shape, dtype, device):
@@ -43,7 +43,7 @@ def main(argv=None):
     wrong = 0
     for form in (FORMS[name] for name in args.forms):
         for dtype in args.dtypes:
-            routes = Routes(form, dtype, args.device, gpu_limit(form.op, dtype))
+            routes = Routes(form, dtype, args.device)
             for shape in routes.largest_each() if args.full else routes.one_each():
                 print(f"{form} {dtype} {shape}: {routes[shape]}", end=" ", flush=True)
                 right = launch(form, shape, dtype, args.device)

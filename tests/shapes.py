@@ -1,13 +1,30 @@
 """The shapes at which a back end changes kernels, found by asking it and never written down."""
 
+import bisect
 import functools
 import itertools
 from collections import defaultdict
 
+# Every route up to this side gets every test. Larger matrices have tests of their own.
+SMALL = 128
 
-def gpu_limit(op, dtype):
-    """The longest side that the GPU kernels are documented to serve."""
-    return 96 if dtype == "complex128" and op != "cholesky" else 128
+# The largest square that each operation accepts on any device.
+LARGEST = {"cholesky": 32768} | dict.fromkeys(
+    ["qr", "geqrf", "householder_product", "eigh", "eigvalsh"], 16384
+)
+
+
+def longest_side(form, dtype, device, most):
+    """The side of the largest square, up to `most`, that the back end has a kernel for."""
+
+    def refused(n):
+        try:
+            form.route((1, n, n), dtype, device)
+        except NotImplementedError:
+            return True
+        return False
+
+    return bisect.bisect(range(1, most + 1), False, key=refused)
 
 
 def _piecewise(function, first, last):
@@ -20,9 +37,11 @@ def _piecewise(function, first, last):
 
 
 class Routes:
-    """The route of every shape up to `limit` on a side, for one operation and dtype."""
+    """The route of every shape up to SMALL on a side, for one operation and dtype."""
 
-    def __init__(self, form, dtype, device, limit):
+    def __init__(self, form, dtype, device):
+        limit = longest_side(form, dtype, device, SMALL)
+
         @functools.cache
         def route(*shape):
             return form.route((1, *shape), dtype, device)

@@ -56,7 +56,7 @@ def test_lone_matrices_and_batches_of_several_blocks(forward_backend, form, dtyp
 
 
 @pytest.mark.parametrize("form", PLAIN_FORMS, ids=str)
-def test_the_cpu_serves_sizes_beyond_the_gpu_limit(cpu, form, dtype):
+def test_large_matrices_on_the_cpu(cpu, form, dtype):
     names = ["random", "near_overflow", "near_underflow"]
     shapes = [(161, 161)] if form.square else [(170, 140), (140, 170), (2000, 3)]
     for shape in shapes:

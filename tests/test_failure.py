@@ -3,33 +3,9 @@
 import numpy as np
 import pytest
 
-from tests.checks import assert_no, same_bits
+from tests.checks import assert_no
+from tests.faults import plant
 from tests.forms import FORMS
-
-
-def plant(backend, form, operands, faults):
-    """Complaints about a batch whose odd matrices each get one of the `faults`.
-
-    A fault is the operand to spoil, the place in it, the value to put there, and the info due.
-    """
-    spoiled = [x.copy() for x in operands]
-    for number, (operand, place, value, _) in enumerate(faults):
-        spoiled[operand][2 * number + 1][place] = value
-    clean, outputs = backend.run(form, *operands), backend.run(form, *spoiled)
-
-    where, complaints = f"{form} {operands[0].dtype} {operands[0].shape}", []
-    if not same_bits([x[::2] for x in outputs], [x[::2] for x in clean]):
-        complaints.append(f"{where}: the neighbours of failed matrices changed")
-    if form.has_info and clean[-1].any():
-        complaints.append(f"{where}: info is {clean[-1]} for sound matrices")
-    for number, (operand, place, value, info) in enumerate(faults):
-        results = [x[2 * number + 1] for x in outputs]
-        fault = f"{where}, {value} at {place} of operand {operand}"
-        if form.has_info and (got := results.pop()) != info:
-            complaints.append(f"{fault}: info is {got}, not {info}")
-        if not all(np.isnan(x).all() for x in results):
-            complaints.append(f"{fault}: some results are not NaN")
-    return complaints
 
 
 def plant_some(backend, form, dtype, shape, faults):

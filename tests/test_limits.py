@@ -10,40 +10,47 @@ import jaxlinalg
 from tests.backends import Backend
 from tests.checks import assert_no
 from tests.forms import PLAIN_FORMS
-from tests.shapes import gpu_limit
+from tests.shapes import LARGEST, SMALL, longest_side
 
 each_op = pytest.mark.parametrize("form", PLAIN_FORMS, ids=str)
 
 
 @each_op
-def test_beyond_the_gpu_limit(kernel_backend, form, dtype):
-    limit = gpu_limit(form.op, dtype)
-    message = rf"{form.op}.*\b{limit}"
-    over = limit + 1
-    for shape in [(over, over)] if form.square else [(over, 2), (2, over)]:
-        operands = form.operands(np.ones((1, *shape), dtype))
-        for framework in kernel_backend.frameworks:
-            with pytest.raises(NotImplementedError, match=message):
-                kernel_backend.run(form, *operands, framework=framework)
+def test_every_size_is_served_or_refused_by_name(kernel_backend, form, dtype):
+    limit = longest_side(form, dtype, kernel_backend.device, LARGEST[form.op])
+    if limit == LARGEST[form.op]:
+        longer = limit if form.square else 2**31 - 1
+        assert form.route((1, longer, limit), dtype, kernel_backend.device)
+        return
+    assert form.op.startswith("eig"), f"{form} stops at {limit}"
+    assert limit >= 96
+    message, shape = rf"{form.op}.*\b{limit}", (1, limit + 1, limit + 1)
+    for framework in kernel_backend.frameworks:
         with pytest.raises(NotImplementedError, match=message):
-            form.route(shape, dtype, kernel_backend.device)
+            kernel_backend.run(form, np.ones(shape, dtype), framework=framework)
+    with pytest.raises(NotImplementedError, match=message):
+        form.route(shape, dtype, kernel_backend.device)
 
 
 @each_op
-def test_a_card_with_little_shared_memory_is_right_or_refuses(form, dtype):
-    """Consumer cards have 99 KB. They must serve at least the sizes up to 32."""
+def test_a_card_with_little_shared_memory(form, dtype):
+    """Consumer cards have 99 KB. Only an operation with a limit may refuse, and only beyond 32."""
+    sides = (32, 80, SMALL, 144, 224) if form.op == "cholesky" else (32, 80, SMALL)
     with Backend("emulator_99k", emulated=True, shared_bytes=99 * 1024).activated() as backend:
-        for n in (32, 80, gpu_limit(form.op, dtype)):
+        limit = longest_side(form, dtype, backend.device, LARGEST[form.op])
+        limited = form.op.startswith("eig") and limit < LARGEST[form.op]
+        for n in (min(side, limit) if limited else side for side in sides):
             try:
                 complaints = backend.complaints(form, form.matrices(["random"], (n, n), dtype))
             except NotImplementedError as error:
-                excused = n > 32 and "shared memory" in str(error)
+                excused = limited and n > 32 and "shared memory" in str(error)
                 complaints = [] if excused else [f"{n}x{n}: {error}"]
             assert_no(complaints)
 
 
-@pytest.mark.parametrize(("op", "limit"), [("cholesky", 32768), ("qr", 16384), ("eigh", 16384)])
-def test_beyond_the_limit_of_every_back_end(op, limit):
+@pytest.mark.parametrize("op", ["cholesky", "qr", "eigh"])
+def test_beyond_the_limit_of_every_back_end(op):
+    limit = LARGEST[op]
     function, shape = getattr(jaxlinalg, op), (limit + 1, limit + 1)
     message = rf"{op}.*{limit}"
     with pytest.raises(ValueError, match=message):
