@@ -107,6 +107,10 @@ Request<Householder> request(const HouseholderProduct& p) {
                  {p.precision, p.batch, p.rows, p.cols, p.reflectors, std::min(p.rows, p.cols), 0});
 }
 
+Request<MatrixProduct> request(const MatrixProduct& p) {
+  return {p, with_scalar(p.dtype, []<class T>(T) { return product_routes<T>(); }), p.rows, p.cols};
+}
+
 }  // namespace
 
 Plan plan(const Cholesky& problem) { return request(problem).plan(); }
@@ -114,6 +118,7 @@ Plan plan(const Qr& problem) { return request(problem).plan(); }
 Plan plan(const Geqrf& problem) { return request(problem).plan(); }
 Plan plan(const HouseholderProduct& problem) { return request(problem).plan(); }
 Plan plan(const Eigh& problem) { return request(problem).plan(); }
+Plan plan(const MatrixProduct& problem) { return request(problem).plan(); }
 
 void run(const Cholesky& problem, const Cholesky::Buffers& buffers, Workspace workspace,
          Stream stream) {
@@ -135,6 +140,11 @@ void run(const HouseholderProduct& problem, const HouseholderProduct::Buffers& b
 }
 
 void run(const Eigh& problem, const Eigh::Buffers& buffers, Workspace workspace, Stream stream) {
+  request(problem).run(buffers, workspace, stream);
+}
+
+void run(const MatrixProduct& problem, const MatrixProduct::Buffers& buffers, Workspace workspace,
+         Stream stream) {
   request(problem).run(buffers, workspace, stream);
 }
 

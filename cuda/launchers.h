@@ -14,11 +14,13 @@ Plan plan(const Qr&);
 Plan plan(const Geqrf&);
 Plan plan(const HouseholderProduct&);
 Plan plan(const Eigh&);
+Plan plan(const MatrixProduct&);
 
 void run(const Cholesky&, const Cholesky::Buffers&, Workspace, Stream);
 void run(const Qr&, const Qr::Buffers&, Workspace, Stream);
 void run(const Geqrf&, const Geqrf::Buffers&, Workspace, Stream);
 void run(const HouseholderProduct&, const HouseholderProduct::Buffers&, Workspace, Stream);
 void run(const Eigh&, const Eigh::Buffers&, Workspace, Stream);
+void run(const MatrixProduct&, const MatrixProduct::Buffers&, Workspace, Stream);
 
 }  // namespace jaxlinalg::cuda

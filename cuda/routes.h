@@ -59,4 +59,7 @@ std::span<const Route<Householder>> qr_routes();
 template <class T>
 std::span<const Route<Eigh>> eigh_routes();
 
+template <class T>
+std::span<const Route<MatrixProduct>> product_routes();
+
 }  // namespace jaxlinalg::cuda

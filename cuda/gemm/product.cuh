@@ -1,11 +1,10 @@
 // Batched matrix products: result = [result +] alpha op(left) op(right).
 #pragma once
 
+#include "core/problems.h"
 #include "cuda/common/matrices.cuh"
 
 namespace jaxlinalg::cuda {
-
-enum class Triangle { kFull, kLower, kUpper, kUnitLower };
 
 template <class T>
 struct Factor {

@@ -1,4 +1,7 @@
 // Which product kernel serves which shapes. Compiled once for each JAXLINALG_SCALAR.
+#include <array>
+
+#include "cuda/gemm/compact.cuh"
 #include "cuda/gemm/tiled.cuh"
 
 namespace jaxlinalg::cuda {
@@ -46,6 +49,13 @@ void multiply(const Product<T>& product, Stream stream) {
   }
 }
 
+template <class T>
+std::span<const Route<MatrixProduct>> product_routes() {
+  static constexpr auto routes = std::array{compact_product_route<T>()};
+  return routes;
+}
+
 template void multiply(const Product<JAXLINALG_SCALAR>&, Stream);
+template std::span<const Route<MatrixProduct>> product_routes<JAXLINALG_SCALAR>();
 
 }  // namespace jaxlinalg::cuda

@@ -1,0 +1,186 @@
+"""The matrix product that the blocked factorizations share, entry by entry."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks import product as benchmark
+from benchmarks import residuals
+from benchmarks.families import Draw
+from jaxlinalg._product import Factor, prepare
+from tests.backends import BACKENDS
+from tests.checks import assert_same_bits
+from tests.guards import NAN_BYTE, SENTINEL_BYTE, Guarded
+
+TRIANGLES = ["lower", "upper", "unit_lower"]
+each_adjoint = pytest.mark.parametrize(
+    "adjoints", list(itertools.product([False, True], repeat=2)), ids=["NN", "NH", "HN", "HH"]
+)
+
+
+def inside(triangle, shape):
+    rows, cols = np.indices(shape)
+    masks = {"lower": rows >= cols, "upper": rows <= cols, "unit_lower": rows > cols}
+    return masks.get(triangle, np.ones(shape, bool))
+
+
+@dataclass
+class Bench:
+    """Random products on one back end, in guarded buffers, with NaN in all that is not read."""
+
+    backend: object
+    dtype: str
+    margin: int = 4096
+
+    def __post_init__(self):
+        self._draw = Draw(np.random.default_rng(0), 0, 0, np.dtype(self.dtype))
+        self._inputs = []
+
+    def guarded(self, values, byte):
+        device = self.backend.device
+        return Guarded(values.shape, self.dtype, byte, self.margin, device, values)
+
+    def noise(self, *shape):
+        return self._draw.noise(*shape).astype(self.dtype)
+
+    def factor(self, shape, adjoint, triangle="full", triangle_cols=2**40, scale=1):
+        """The kernel's factor, and the matrices that it stands for."""
+        batch, *sides = shape
+        sides = sides[::-1] if adjoint else sides
+        values = scale * self.noise(batch, *sides)
+        read = inside(triangle, sides) | (np.arange(sides[1]) >= triangle_cols)
+        meant = np.where(read, values, np.eye(*sides) * (triangle == "unit_lower") * scale)
+        self._inputs.append(self.guarded(np.where(read, values, np.nan), NAN_BYTE))
+        factor = Factor(self._inputs[-1].tensor, adjoint, triangle, triangle_cols)
+        return factor, (residuals.adjoint(meant) if adjoint else meant) / scale
+
+    def check(self, sizes, adjoints, left=(), right=(), scale=1, scratch=0, **options):
+        """Assert that the product is right. Gives it, its worst error, and if scratch was used."""
+        batch, rows, cols, depth = sizes
+        left, x = self.factor((batch, rows, depth), adjoints[0], *left, scale=scale)
+        right, y = self.factor((batch, depth, cols), adjoints[1], *right, scale=1 / scale)
+        written = inside(options.get("written"), (rows, cols))
+        start = self.noise(batch, rows, cols)
+        before = start if options.get("accumulate") else np.where(written, np.nan, start)
+        result = self.guarded(before, SENTINEL_BYTE)
+        room = Guarded((batch, scratch), self.dtype, NAN_BYTE, 4096, self.backend.device)
+        prepare(left, right, result.tensor, scratch=room.tensor if scratch else None, **options)()
+
+        (got, _, intact), (_, unused, room_intact) = result.inspect(), room.inspect()
+        assert intact and room_intact, f"{sizes}: wrote beyond a buffer"
+        assert all(all(self._inputs.pop().inspect()[1:]) for _ in range(2)), "a factor changed"
+        assert_same_bits([got[:, ~written]], [before[:, ~written]], sizes)
+
+        alpha, wide = options.get("alpha", 1), np.result_type(x, np.float64)
+        added = start.astype(wide) * options.get("accumulate", False)
+        excess = residuals.product_minus(alpha * x, y, np.where(written, got, 0) - added)
+        # Errors of random sign add as the terms do: in the root of the sum of their squares.
+        size = np.sqrt(abs(alpha * x) ** 2 @ abs(y) ** 2 + abs(added) ** 2)
+        error = (abs(excess) / np.maximum(size, 1e-30))[:, written].max()
+        limits = np.finfo(self.dtype)
+        allowed = residuals.bound(depth, depth) * limits.eps
+        if options.get("precision") == "fast" and limits.bits == 32:
+            allowed = 4 * 2**-10  # TF32 has ten bits after the point.
+        assert error <= allowed, f"{sizes}: {error / limits.eps:.1f} eps"
+        return got, error, not unused
+
+
+@each_adjoint
+def test_sizes_around_a_tile(kernel_backend, dtype, adjoints):
+    sizes = [(3, 1, 1, 1), (2, 5, 3, 7), (1, 64, 64, 32), (2, 65, 67, 37), (1, 32, 132, 100)]
+    for each in sizes:
+        Bench(kernel_backend, dtype).check(each, adjoints)
+
+
+@each_adjoint
+def test_alignment_changes_no_bit(kernel_backend, dtype, adjoints):
+    aligned, shifted = (
+        Bench(kernel_backend, dtype, margin).check((2, 36, 68, 40), adjoints, accumulate=True)[0]
+        for margin in (4096, 4097)
+    )
+    assert_same_bits([shifted], [aligned])
+
+
+@each_adjoint
+@pytest.mark.parametrize("triangle", TRIANGLES)
+def test_triangular_factors(kernel_backend, dtype, adjoints, triangle):
+    bench = Bench(kernel_backend, dtype)
+    bench.check((1, 72, 20, 72), adjoints, left=[triangle])
+    bench.check((1, 19, 70, 67), adjoints, right=[triangle])
+    bench.check((1, 30, 44, 40), adjoints, left=[triangle, 13], right=[triangle, 32])
+
+
+@pytest.mark.parametrize("written", ["full", "lower", "upper"])
+@pytest.mark.parametrize("accumulate", [False, True])
+def test_only_the_written_triangle_changes(kernel_backend, dtype, written, accumulate):
+    options = {"written": written, "accumulate": accumulate, "alpha": -0.75}
+    for sizes in [(1, 132, 132, 9), (2, 70, 37, 9)]:
+        Bench(kernel_backend, dtype).check(sizes, (False, True), **options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"accumulate": True, "alpha": -1.0}, {"written": "lower"}, {"left": ["unit_lower"]}],
+    ids=lambda options: "_".join(options) or "plain",
+)
+def test_a_deep_sum_is_split_as_far_as_scratch_allows(kernel_backend, dtype, options):
+    one_part = 21 * 32  # Rows are padded to 16 bytes.
+    for scratch, split in [(0, False), (one_part, False), (2 * one_part, True), (2**16, True)]:
+        bench = Bench(kernel_backend, dtype)
+        *_, used = bench.check((2, 21, 31, 450), (True, False), scratch=scratch, **options)
+        assert used == split, scratch
+
+
+@each_adjoint
+def test_fast_precision(kernel_backend, dtype, adjoints):
+    (full, full_error, _), (fast, fast_error, _) = (
+        Bench(kernel_backend, dtype).check((1, 30, 40, 50), adjoints, precision=precision)
+        for precision in ("full", "fast")
+    )
+    if np.finfo(dtype).bits == 64:
+        assert_same_bits([fast], [full])
+    else:
+        assert fast_error > 100 * full_error
+
+
+@pytest.mark.parametrize("precision", ["full", "fast"])
+def test_factors_far_beyond_the_range_of_halves(kernel_backend, dtype, precision):
+    bench = Bench(kernel_backend, dtype)
+    bench.check((1, 20, 20, 40), (False, False), scale=2.0**80, precision=precision)
+
+
+def test_both_thread_orders_give_the_same_bits(dtype):
+    results = []
+    for name in ("emulator", "emulator_reversed"):
+        with BACKENDS[name].activated() as backend:
+            bench = Bench(backend, dtype)
+            results.append(bench.check((1, 40, 40, 330), (True, False), scratch=2**12)[:1])
+    assert_same_bits(*results)
+
+
+@each_adjoint
+def test_more_tiles_than_the_gpu_holds(gpu, adjoints):
+    Bench(gpu, "float32").check((24, 260, 260, 130), adjoints, accumulate=True)
+
+
+def test_refusals(cpu):
+    square, flat = torch.ones(1, 2, 2), torch.ones(1, 1, 2)
+    with pytest.raises(ValueError, match=r"\(1, 1, 2\) is not \(1, 2, 2\)"):
+        prepare(Factor(square), Factor(flat), square)
+    with pytest.raises(ValueError, match="positive"):
+        prepare(Factor(square[:0]), Factor(square[:0]), square[:0])
+    with pytest.raises(ValueError, match="written must be"):
+        prepare(Factor(square), Factor(square), square, written="unit_lower")
+    with pytest.raises(NotImplementedError, match="no product layer"):
+        prepare(Factor(square), Factor(square), square)
+
+
+def test_the_benchmark(kernel_backend, capsys):
+    shapes = [benchmark.Shape(2, 16, 24, 32, left_adjoint=True)]
+    benchmark.report(shapes, ["complex64"], kernel_backend.device)
+    full, fast = (line.split("|")[4:-1] for line in capsys.readouterr().out.splitlines()[2:])
+    assert all(float(cell) > 0 for cell in full + fast)
+    assert float(full[1]) < 10 < float(fast[1])
