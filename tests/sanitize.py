@@ -1,7 +1,7 @@
-"""Launch every GPU kernel on a tiny batch, for compute-sanitizer to watch.
+"""Launch every GPU kernel on about the least input that reaches it, for compute-sanitizer to watch.
 
     compute-sanitizer --tool memcheck --error-exitcode 1 python tests/sanitize.py
-    compute-sanitizer --tool racecheck --error-exitcode 1 python tests/sanitize.py --forms eigh
+    compute-sanitizer --tool racecheck --error-exitcode 1 python tests/sanitize.py --up-to 2048
 
 Inputs are made and results checked on the CPU, so the only kernels launched are jaxlinalg's.
 """
@@ -17,12 +17,26 @@ import torch
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from tests.forms import DTYPES, FORMS, PLAIN_FORMS
+from tests.large import large_routes, panel_regimes
 from tests.shapes import Routes
 
 
-def launch(form, shape, dtype, device):
-    """Factor a sound matrix and a failing one, and say whether both came out as they should."""
-    operands = form.random(2, shape, dtype)
+def cases(form, dtype, device, full):
+    """The form, batch, shape and name of each launch."""
+    routes = Routes(form, dtype, device)
+    small = {routes[s]: s for s in (routes.largest_each() if full else routes.one_each())}
+    yield from ((form, 2, shape, route) for route, shape in small.items())
+    for route, (variant, batch, n) in large_routes(form, dtype, device).items():
+        if route not in small or route == "blocked":  # Only now has it several blocks.
+            yield variant, batch, (n, n), route
+    if form.name in ("qr", "geqrf"):
+        for regime, (rows, _) in panel_regimes(dtype, device).items():
+            yield form, 2, (rows, 3 if regime == "streaming" else 35), f"panels, {regime}"
+
+
+def launch(form, batch, shape, dtype, device):
+    """Factor copies of a sound matrix, and a failing one. Say whether all went as it should."""
+    operands = [np.repeat(x, batch, axis=0) for x in form.random(1, shape, dtype)]
     operands[0][1] = np.nan
     outputs = form(*(torch.from_numpy(x).to(device) for x in operands))
     outputs = [x.cpu().numpy() for x in outputs]
@@ -37,16 +51,20 @@ def main(argv=None):
     parser.add_argument("--forms", nargs="+", choices=FORMS, default=list(map(str, PLAIN_FORMS)))
     parser.add_argument("--dtypes", nargs="+", choices=DTYPES, default=DTYPES)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-    parser.add_argument("--full", action="store_true", help="each route's largest shape")
+    parser.add_argument("--full", action="store_true", help="each small route's largest shape")
+    parser.add_argument(
+        "--up-to", type=int, default=2**31, metavar="N", help="leave out what needs a longer side"
+    )
     args = parser.parse_args(argv)
 
     wrong = 0
     for form in (FORMS[name] for name in args.forms):
         for dtype in args.dtypes:
-            routes = Routes(form, dtype, args.device)
-            for shape in routes.largest_each() if args.full else routes.one_each():
-                print(f"{form} {dtype} {shape}: {routes[shape]}", end=" ", flush=True)
-                right = launch(form, shape, dtype, args.device)
+            for variant, batch, shape, name in cases(form, dtype, args.device, args.full):
+                if max(shape) > args.up_to:
+                    continue
+                print(f"{variant} {dtype} {(batch, *shape)}: {name}", end=" ", flush=True)
+                right = launch(variant, batch, shape, dtype, args.device)
                 print("ok" if right else "WRONG", flush=True)
                 wrong += not right
     return 1 if wrong else 0

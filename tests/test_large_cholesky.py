@@ -1,0 +1,181 @@
+"""Cholesky beyond the small kernels: each tiled route, forced or reached by its size."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks import residuals
+from tests.backends import BACKENDS
+from tests.checks import assert_no, assert_same_bits, same_bits
+from tests.faults import plant
+from tests.forms import FORMS
+from tests.guards import guarded_complaints
+from tests.large import large_routes, repeated_complaints, sample
+
+LOWER, UPPER = FORMS["cholesky"], FORMS["cholesky_upper"]
+both_triangles = pytest.mark.parametrize("form", [LOWER, UPPER], ids=str)
+
+# Each tiled route's dtype and name, and the side of its tiles.
+TILES = {
+    ("float32", "large tiles, one product"): 128,
+    ("float32", "large tiles"): 128,
+    ("float32", "tiles, one product"): 64,
+    ("float32", "tiles for few"): 64,
+    ("float32", "tiles"): 64,
+    ("float64", "tiles for few"): 64,
+    ("float64", "tiles"): 64,
+    ("complex64", "tiles for few"): 64,
+    ("complex64", "tiles"): 64,
+    ("complex128", "tiles"): 32,
+}
+each_route = pytest.mark.parametrize(("dtype", "route"), TILES)
+
+# The largest side that stays in one block's shared memory.
+RESIDENT = {"float32": 224, "float64": 144, "complex64": 144, "complex128": 128}
+
+# The least side at which a single product of halves is allowed.
+FAST_FROM = 512
+
+
+def forcing(route, name="emulator"):
+    return dataclasses.replace(BACKENDS[name], preferred_route=route).activated()
+
+
+def equilibrated_condition(a):
+    root = np.sqrt(a.diagonal().real.astype(float))
+    return np.linalg.cond(a / root / root[:, None])
+
+
+def test_the_tables_above_are_complete(kernel_backend, dtype):
+    device, n = kernel_backend.device, RESIDENT[dtype]
+    resident = LOWER.route((n, n), dtype, device)
+    assert resident == f"resident {n}x{n}"
+    tiled = set(large_routes(LOWER, dtype, device)) - {resident}
+    assert tiled == {route for each, route in TILES if each == dtype}
+
+
+@both_triangles
+def test_hard_families(kernel_backend, form, dtype):
+    last, complaints = RESIDENT[dtype], []
+    for n in [last, last + 1] if kernel_backend.emulated else [last, last + 1, 320]:
+        names = sample(kernel_backend, form.families, 2, form, dtype, n)
+        complaints += kernel_backend.complaints(form, form.matrices(names, (n, n), dtype), names)
+    assert_no(complaints)
+
+
+@both_triangles
+def test_what_is_not_read_does_not_matter(kernel_backend, form, dtype):
+    n = RESIDENT[dtype] + 3
+    (a,) = form.random(1, (n, n), dtype)
+    spoiled = np.where(form.reads((n, n)), a, np.nan)
+    if a.dtype.kind == "c":
+        np.fill_diagonal(spoiled[0].imag, np.nan)
+    assert_same_bits(kernel_backend.run(form, spoiled), kernel_backend.run(form, a))
+
+
+@both_triangles
+def test_buffers_at_any_offset(kernel_backend, form, dtype):
+    for n in sample(kernel_backend, [RESIDENT[dtype] + 3, RESIDENT[dtype] + 4], 1, form, dtype):
+        operands = form.random(2, (n, n), dtype)
+        operands[0][1] = np.nan
+        assert_no(guarded_complaints(kernel_backend.device, form, operands))
+
+
+def faults_in_every_tile(form, n, tile):
+    """For each tile that is read, a fault at a place of its own."""
+    rng, faults = np.random.default_rng(n), []
+    for top in range(0, n, tile):
+        for left in range(0, top + 1, tile):
+            row = int(rng.integers(top, min(top + tile, n)))
+            col = row if left == top else int(rng.integers(left, left + tile))
+            value = rng.choice([-1.0, 0.0, np.nan] if row == col else [np.nan, np.inf, 1e30])
+            faults.append((0, (col, row) if form.upper else (row, col), value, row + 1))
+    return faults
+
+
+@each_route
+class TestForcedInTheEmulator:
+    def test_accuracy_in_both_thread_orders(self, dtype, route):
+        tile = TILES[dtype, route]
+        for form, n, name in [(LOWER, 2 * tile + 7, "graded_up"), (UPPER, 2 * tile, "random")]:
+            a, results = form.matrices([name], (n, n), dtype), []
+            for order in ("emulator", "emulator_reversed"):
+                with forcing(route, order) as backend:
+                    assert form.route(a.shape, dtype, backend.device) == route
+                    results.append(backend.run(form, a))
+            assert_same_bits(*results, n)
+            errors, allowed = form.errors([a], results[0])
+            assert errors <= (20 * FAST_FROM if "one product" in route else allowed), n
+
+    def test_info_is_exact_and_failure_stays_in_its_matrix(self, dtype, route):
+        n = 2 * TILES[dtype, route] + 7
+        with forcing(route) as backend:
+            (form,) = sample(backend, [LOWER, UPPER], 1, dtype, route)
+            faults = faults_in_every_tile(form, n, TILES[dtype, route])
+            faults = sample(backend, faults, 1, dtype, route)
+            assert_no(plant(backend, form, form.random(2 * len(faults), (n, n), dtype), faults))
+
+
+@both_triangles
+def test_a_failure_in_any_tile(kernel_backend, form, dtype):
+    tile = TILES[dtype, "tiles"]
+    n = 2 * tile + 7 if kernel_backend.emulated else 299
+    faults = faults_in_every_tile(form, n, tile)
+    # The first failure counts, whichever block meets its own first.
+    a = np.repeat(form.random(1, (n, n), dtype)[0], len(faults), axis=0)
+    a[:, -1, -1] = -1
+    for matrix, (_, place, value, _) in zip(a, faults, strict=True):
+        matrix[place] = value
+    with forcing("tiles") if kernel_backend.emulated else kernel_backend.activated() as backend:
+        factor, info = backend.run(form, a)
+    assert info.tolist() == [order for *_, order in faults]
+    assert np.isnan(factor).all()
+
+
+@each_route
+@both_triangles
+def test_each_route_at_a_size_that_takes_it(gpu, form, dtype, route):
+    """Made and judged on the GPU, since some routes begin in the thousands."""
+    form, batch, n = large_routes(form, dtype, gpu.device)[route]
+    narrow, generator = getattr(torch, dtype), torch.Generator(gpu.device).manual_seed(n)
+    wide = torch.promote_types(narrow, torch.float64)
+    x = torch.randn(n, 2 * n, dtype=wide, device=gpu.device, generator=generator)
+    a = (x @ x.mH / (2 * n)).to(narrow).repeat(batch + 1, 1, 1)
+    assert form.route(a.shape, dtype, gpu.device) == route
+    row, col = n - 70, 30
+    a[1, row, col] = a[1, col, row] = torch.nan
+
+    factors, info = form(a)
+    assert info.tolist() == [0, row + 1] + [0] * (batch - 1)
+    assert factors[1].isnan().all()
+    assert (factors[2:] == factors[0]).all()
+    lower, whole = (factors[0].mH if form.upper else factors[0]).to(wide), a[0].to(wide)
+    assert not lower.triu(1).any()
+    order, allowed = (1, 20 * n) if form.precision == "fast" else ("fro", residuals.bound(n, n))
+    residual, size = (torch.linalg.matrix_norm(x, order) for x in (lower @ lower.mH - whole, whole))
+    assert residual / size <= allowed * torch.finfo(narrow).eps
+
+
+def test_hard_families_in_a_batch_that_fills_the_gpu(gpu, dtype):
+    form, batch, n = large_routes(LOWER, dtype, gpu.device)["tiles"]
+    a = form.matrices(form.families, (n, n), dtype)
+    assert_no(repeated_complaints(gpu, form, a, max(batch, len(a)), form.families))
+
+
+def test_a_fast_factor_is_right_or_an_ill_conditioned_failure(gpu):
+    form, batch, n = large_routes(LOWER, "float32", gpu.device)["tiles, one product"]
+    names = np.array(form.families)
+    a = form.matrices(form.families, (n, n), "float32")
+    factor, info = (x[: len(a)] for x in gpu.run(form, np.resize(a, (batch, n, n))))
+    sound = info == 0
+    assert_no(form.complaints([a[sound]], [factor[sound], info[sound]], names[sound]))
+    assert np.isnan(factor[~sound]).all()
+    assert all(equilibrated_condition(matrix) > 1e3 for matrix in a[~sound]), names[~sound]
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_fast_means_full_in_double_precision(gpu, dtype):
+    a = np.repeat(LOWER.random(1, (FAST_FROM, FAST_FROM), dtype)[0], 3, axis=0)
+    assert same_bits(gpu.run(LOWER.fast, a), gpu.run(LOWER, a))
