@@ -1,7 +1,7 @@
 """The factorizations' derivatives, for every framework.
 
-`da` is a tangent of A, and `ga` a cotangent, paired with it by Re tr(gAᴴ dA). Φ keeps a triangle
-and halves the diagonal, so that it splits a Hermitian matrix into X + Xᴴ with X triangular.
+`da` is a tangent of A, and `ga` a cotangent, paired with it by Re tr(gAᴴ dA). Φ is
+`half_triangle`, which splits a Hermitian matrix into X + Xᴴ with X triangular.
 """
 
 from jaxlinalg import _operations as operations
@@ -9,16 +9,17 @@ from jaxlinalg._description import Operation, Options
 from jaxlinalg._namespace import Array, Arrays, Named, Namespace, Rule, adjoint
 
 
-def _phi(ns: Namespace, x: Array, *, upper: bool) -> Array:
-    n = x.shape[-1]
-    triangle = ns.xp.triu if upper else ns.xp.tril
-    return triangle(x) * (1 - 0.5 * ns.eye(n, n, x))
+def _leading(x: Array, count: int, axis: int) -> Array:
+    """At most `count` rows (-2) or columns (-1). PyTorch cannot vectorize a slice of everything."""
+    if count >= x.shape[axis]:
+        return x
+    return x[..., :count, :] if axis == -2 else x[..., :count]
 
 
 def _pad(ns: Namespace, x: Array, like: Array, axis: int) -> Array:
     """`x`, followed by zeros along `axis`, -2 or -1, up to the shape of `like`."""
     rest = like[..., x.shape[-2] :, :] if axis == -2 else like[..., x.shape[-1] :]
-    return ns.xp.concatenate([x, ns.xp.zeros_like(rest)], axis=axis) if rest.shape[axis] else x
+    return ns.concatenate([x, ns.xp.zeros_like(rest)], axis) if rest.shape[axis] else x
 
 
 # Cholesky. A = L Lᴴ gives L⁻¹ dA L⁻ᴴ = L⁻¹ dL + (L⁻¹ dL)ᴴ, so dL = L Φ(L⁻¹ dA L⁻ᴴ).
@@ -30,14 +31,14 @@ def _cholesky_jvp(ns: Namespace, saved: Arrays, tangents: Arrays, options: Named
         return [adjoint(*_cholesky_jvp(ns, [adjoint(factor)], [adjoint(da)], {"upper": False}))]
     inner = ns.solve_triangular(factor, da, upper=False)
     inner = ns.solve_triangular(adjoint(factor), inner, upper=True, left=False)
-    return [ns.xp.tril(ns.matmul(factor, _phi(ns, inner, upper=False)))]
+    return [ns.xp.tril(ns.matmul(factor, ns.half_triangle(inner, upper=False)))]
 
 
 def _cholesky_vjp(ns: Namespace, saved: Arrays, cotangents: Arrays, options: Named) -> Arrays:
     (factor,), g = saved, cotangents[0]
     if options["upper"]:
         return [adjoint(*_cholesky_vjp(ns, [adjoint(factor)], [adjoint(g)], {"upper": False}))]
-    inner = _phi(ns, ns.matmul(adjoint(factor), g), upper=False)
+    inner = ns.half_triangle(ns.matmul(adjoint(factor), g), upper=False)
     inner = ns.solve_triangular(adjoint(factor), inner, upper=True)
     return [ns.solve_triangular(factor, inner, upper=False, left=False)]
 
@@ -76,13 +77,13 @@ def _eigh_vjp(ns: Namespace, saved: Arrays, cotangents: Arrays, options: Named) 
 
 def _reduced_qr_jvp(ns: Namespace, q: Array, r: Array, da: Array) -> tuple[Array, Array]:
     k, cols = r.shape[-2:]
-    y = ns.solve_triangular(r[..., :k], da[..., :k], upper=True, left=False)
+    y = ns.solve_triangular(r[..., :k], _leading(da, k, axis=-1), upper=True, left=False)
     c = ns.matmul(adjoint(q), y)
-    t = _phi(ns, c + adjoint(c), upper=True)
+    t = ns.half_triangle(c + adjoint(c), upper=True)
     dr = ns.xp.triu(ns.matmul(t, r[..., :k]))
     if cols > k:
         rest = ns.matmul(adjoint(q), da[..., k:]) - ns.matmul(c - t, r[..., k:])
-        dr = ns.xp.concatenate([dr, rest], axis=-1)
+        dr = ns.concatenate([dr, rest], -1)
     return y - ns.matmul(q, t), dr
 
 
@@ -91,7 +92,7 @@ def _reduced_qr_vjp(ns: Namespace, q: Array, r: Array, gq: Array, gr: Array) -> 
     gt = 0 if gr is None else ns.matmul(gr, adjoint(r))
     if gq is not None:
         gt = gt - ns.matmul(adjoint(q), gq)
-    half = _phi(ns, gt, upper=True)
+    half = ns.half_triangle(gt, upper=True)
     gc = half + adjoint(half)
     has_rest = cols > k and gr is not None
     if has_rest:
@@ -99,7 +100,7 @@ def _reduced_qr_vjp(ns: Namespace, q: Array, r: Array, gq: Array, gr: Array) -> 
     gy = ns.matmul(q, gc) if gq is None else gq + ns.matmul(q, gc)
     ga = ns.solve_triangular(adjoint(r[..., :k]), gy, upper=False, left=False)
     if has_rest:
-        return ns.xp.concatenate([ga, ns.matmul(q, gr[..., k:])], axis=-1)
+        return ns.concatenate([ga, ns.matmul(q, gr[..., k:])], -1)
     return _pad(ns, ga, r, axis=-1)
 
 
@@ -122,7 +123,7 @@ def _qr_jvp(ns: Namespace, saved: Arrays, tangents: Arrays, options: Named) -> A
     d, w = _complement(ns, q, n)
     residual = adjoint(dq[..., n:, :]) - ns.matmul(adjoint(dq[..., :n, :]), w)
     rest = ns.matmul(dq, w) + ns.matmul(d, ns.solve(adjoint(d[..., :n, :]), residual))
-    return [ns.xp.concatenate([dq, rest], axis=-1), _pad(ns, dr, r, axis=-2)]
+    return [ns.concatenate([dq, rest], -1), _pad(ns, dr, r, axis=-2)]
 
 
 def _qr_vjp(ns: Namespace, saved: Arrays, cotangents: Arrays, options: Named) -> Arrays:
@@ -133,7 +134,7 @@ def _qr_vjp(ns: Namespace, saved: Arrays, cotangents: Arrays, options: Named) ->
     if gq is not None:
         d, w = _complement(ns, q, n)
         s = adjoint(ns.solve(d[..., :n, :], ns.matmul(adjoint(d), gq[..., n:])))
-        through_w = ns.xp.concatenate([-ns.matmul(w, s), s], axis=-2)
+        through_w = ns.concatenate([-ns.matmul(w, s), s], -2)
         gq = gq[..., :n] + ns.matmul(gq[..., n:], adjoint(w)) + through_w
     gr = None if gr is None else gr[..., :n, :]
     return [_reduced_qr_vjp(ns, q[..., :n], r[..., :n, :], gq, gr)]
@@ -161,10 +162,10 @@ def _product_jvp(ns: Namespace, saved: Arrays, tangents: Arrays, options: Named)
     y, m, x, b = _compact_form(ns, h, tau)
     if dh is None:
         return [-ns.matmul(y, ns.solve_triangular(m, dtau[..., None] * b, upper=True))]
-    dy = ns.xp.tril(dh[..., : tau.shape[-1]], -1)
+    dy = ns.xp.tril(_leading(dh, tau.shape[-1], axis=-1), -1)
     overlap = ns.matmul(adjoint(y), dy)
     ds = ns.xp.triu(overlap + adjoint(overlap), 1)
-    change = tau[..., None] * (adjoint(dy[..., : h.shape[-1], :]) - ns.matmul(ds, x))
+    change = tau[..., None] * (adjoint(_leading(dy, h.shape[-1], axis=-2)) - ns.matmul(ds, x))
     if dtau is not None:
         change = change + dtau[..., None] * b
     return [-ns.matmul(dy, x) - ns.matmul(y, ns.solve_triangular(m, change, upper=True))]
@@ -197,6 +198,8 @@ _RULES = {
 
 def rule(operation: Operation) -> Rule:
     """The rule of `operation`, or one that raises when it is used."""
+    if operation in _RULES:
+        return _RULES[operation]
 
     def refuse(*_: object) -> Arrays:
         raise NotImplementedError(
@@ -204,7 +207,7 @@ def rule(operation: Operation) -> Rule:
             "input as a constant, use jax.lax.stop_gradient or Tensor.detach."
         )
 
-    return _RULES.get(operation) or Rule(refuse, refuse, lambda *_: ())
+    return Rule(refuse, refuse, lambda *_: ())
 
 
 def fuller_call(operation: Operation, options: Options) -> tuple[Operation, Options, slice] | None:

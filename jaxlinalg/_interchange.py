@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     import jax
     import torch
 
+_XLA_GPU_ALIGNMENT = 16  # bytes. On the CPU, JAX itself copies what is not aligned enough.
+
 
 def to_jax(x: Any) -> "jax.Array":
     """A PyTorch tensor, or a NumPy or CuPy array, as a JAX array.
@@ -36,10 +38,11 @@ def to_jax(x: Any) -> "jax.Array":
         result = jax.device_put(_native(x), jax.local_devices(backend="cpu")[0], may_alias=True)
     elif source == "torch":
         x = _plain_tensor(caller, x)
-        result = jax.dlpack.from_dlpack(x if _is_dense(x.shape, x.stride(), 1) else x.contiguous())
+        usable = _suits_jax(x.shape, x.stride(), 1, x.data_ptr())
+        result = jax.dlpack.from_dlpack(x if usable else x.new_empty(x.shape).copy_(x))
     else:
-        dense = _is_dense(x.shape, x.strides, x.itemsize)
-        result = jax.dlpack.from_dlpack(x if dense else x.copy())
+        usable = _suits_jax(x.shape, x.strides, x.itemsize, x.data.ptr)
+        result = jax.dlpack.from_dlpack(x if usable else x.copy())
     return result
 
 
@@ -78,8 +81,10 @@ def _native(x: Any) -> Any:
     return np.asarray(x, x.dtype.newbyteorder("="))
 
 
-def _is_dense(shape: tuple[int, ...], strides: tuple[int, ...], unit: int) -> bool:
-    """Whether the strides are those of a compact array with its axes permuted, as JAX needs."""
+def _suits_jax(shape: tuple[int, ...], strides: tuple[int, ...], unit: int, address: int) -> bool:
+    """Whether the array is aligned, and compact but for the order of its axes."""
+    if address % _XLA_GPU_ALIGNMENT:
+        return False
     axes = sorted((stride, side) for stride, side in zip(strides, shape, strict=True) if side != 1)
     sides = [side for _, side in axes]
     return all(stride == unit * math.prod(sides[:i]) for i, (stride, _) in enumerate(axes))

@@ -14,11 +14,17 @@ def _solve_triangular(a: jax.Array, b: jax.Array, *, upper: bool, left: bool = T
     return jax.lax.linalg.triangular_solve(a, b, left_side=left, lower=not upper)
 
 
+def _half_triangle(x: jax.Array, *, upper: bool) -> jax.Array:
+    return (jnp.triu if upper else jnp.tril)(x) * (1 - 0.5 * jnp.eye(x.shape[-1], dtype=x.dtype))
+
+
 NAMESPACE = Namespace(
     xp=jnp,
+    concatenate=jnp.concatenate,
     matmul=functools.partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST),
     solve_triangular=_solve_triangular,
     solve=jnp.linalg.solve,
+    half_triangle=_half_triangle,
     eye=lambda rows, cols, like: jnp.eye(rows, cols, dtype=like.dtype),
 )
 

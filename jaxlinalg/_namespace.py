@@ -14,11 +14,14 @@ class Namespace:
     """A framework's functions. Products and solves run at full precision, whatever its switches."""
 
     xp: Any  # jax.numpy or torch, for all that the two spell alike
+    concatenate: Callable[[list[Array], int], Array]
     matmul: Callable[[Array, Array], Array]
     # (a, b, *, upper, left=True) gives A⁻¹ B, or B A⁻¹.
     solve_triangular: Callable[..., Array]
     # (a, b) gives A⁻¹ B for a general A.
     solve: Callable[[Array, Array], Array]
+    # (x, *, upper) gives one triangle of a square matrix, with the diagonal halved.
+    half_triangle: Callable[..., Array]
     # (rows, cols, like) gives one identity matrix, of the dtype and on the device of `like`.
     eye: Callable[[int, int, Array], Array]
 

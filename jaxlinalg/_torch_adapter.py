@@ -1,35 +1,58 @@
 """PyTorch tensors: straight to the kernel if nothing observes the call, else as an operator."""
 
 from collections.abc import Sequence
+from typing import Literal
 
+import torch
 from torch import Tensor, is_grad_enabled
 from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
+from torch._C._functorch import is_functorch_wrapped_tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Parameter
 
 from jaxlinalg._description import Operation, Options
+from jaxlinalg._torch_autograd import Kernel
 from jaxlinalg._torch_distributed import call_on_shards
 from jaxlinalg._torch_eager import check, convert, run
-from jaxlinalg._torch_operators import call_operator
+from jaxlinalg._torch_operators import call_operator, run_recorded
 
 PLAIN_TYPES = (Tensor, Parameter)
+_COMPUTED_DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 
 
 def call(operation: Operation, operands: Sequence[Tensor], options: Options) -> Sequence[Tensor]:
-    if is_observed(operands):
-        signature = check(operation, operands, options)
-        plain = tuple(o.type(value) for o, value in zip(operation.options, options, strict=True))
-        return call_on_shards(
-            lambda local: call_operator(operation.name, local, plain),
-            convert(operands, signature),
-            len(signature.batch),
-        )
-    return run(operation, operands, options)
+    seen_by = observer(operands)
+    if seen_by is None:
+        try:
+            return run(operation, operands, options)
+        except RuntimeError:
+            if not any(map(is_functorch_wrapped_tensor, operands)):
+                raise
+    # A tensor that has outlived its torch.func transform is a wrapper, which the dispatcher opens.
+    if seen_by == "autograd" and all(
+        x.dtype in _COMPUTED_DTYPES and not is_functorch_wrapped_tensor(x) for x in operands
+    ):
+        try:
+            return run_recorded(_eager_kernel, operation, operands, options)
+        except (TypeError, ValueError):
+            check(operation, operands, options)  # Names the caller's function, not a fuller one.
+            raise
+    signature = check(operation, operands, options)
+    plain = tuple(o.type(value) for o, value in zip(operation.options, options, strict=True))
+    return call_on_shards(
+        lambda local: call_operator(operation.name, local, plain),
+        convert(operands, signature),
+        len(signature.batch),
+    )
 
 
-def is_observed(operands: Sequence[Tensor]) -> bool:
-    """Whether autograd, a transform, a tracer or a tensor subclass has to see the call."""
+def _eager_kernel(operation: Operation, options: Options) -> Kernel:
+    return lambda operands: run(operation, operands, options)
+
+
+def observer(operands: Sequence[Tensor]) -> Literal["dispatcher", "autograd"] | None:
+    """Who has to see the call. Transforms, tracers and tensor subclasses need the dispatcher."""
     if (
         is_dynamo_compiling()
         or _are_functorch_transforms_active()
@@ -37,8 +60,11 @@ def is_observed(operands: Sequence[Tensor]) -> bool:
         or _len_torch_dispatch_stack()
         or _is_tracing()
     ):
-        return True
-    for x in operands:  # A generator would cost more than the tests.
-        if type(x) not in PLAIN_TYPES or (x.requires_grad and is_grad_enabled()):
-            return True
-    return False
+        return "dispatcher"
+    found: Literal["autograd"] | None = None
+    for x in operands:
+        if type(x) not in PLAIN_TYPES:
+            return "dispatcher"
+        if x.requires_grad and is_grad_enabled():
+            found = "autograd"
+    return found

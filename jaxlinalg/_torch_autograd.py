@@ -32,18 +32,32 @@ def is_differentiated(operands: Sequence[Tensor]) -> bool:
     )
 
 
-def below_autograd(kernel: Kernel, operands: Sequence[Tensor]) -> Sequence[Tensor]:
-    with torch._C._AutoDispatchBelowAutograd():
-        return kernel(operands)
+def below_autograd(kernel: Kernel) -> Kernel:
+    """`kernel`, unseen by this level of autograd. For an operator's Autograd kernel to call.
+
+    A Function turns both modes off, but the outer levels of a nested transform still need them.
+    """
+    reverse, forward = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
+
+    def lowered(operands: Sequence[Tensor]) -> Sequence[Tensor]:
+        with (
+            torch.set_grad_enabled(reverse),
+            _set_fwd_grad_enabled(forward),
+            torch._C._AutoDispatchBelowAutograd(),
+        ):
+            return kernel(operands)
+
+    return lowered
 
 
 def record(
     rule: Rule, options: Named, kernel: Kernel, operands: Sequence[Tensor]
 ) -> Sequence[Tensor]:
     """`kernel(operands)`, with `rule` as its derivative."""
-    call = _Call(rule, options, kernel, torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled())
     with enable_single_level_autograd_function():
-        results: Sequence[Tensor] = Jaxlinalg.apply(call, *operands)  # type: ignore[attr-defined]
+        results: Sequence[Tensor] = Jaxlinalg.apply(  # type: ignore[attr-defined]
+            _Call(rule, options, kernel), *operands
+        )
     return results
 
 
@@ -51,9 +65,6 @@ class _Call(NamedTuple):
     rule: Rule
     options: Named
     kernel: Kernel
-    # A Function turns both modes off, but the outer levels of a nested transform still need them.
-    reverse_mode: bool
-    forward_mode: bool
 
 
 class Jaxlinalg(_SingleLevelFunction):
@@ -61,8 +72,7 @@ class Jaxlinalg(_SingleLevelFunction):
 
     @staticmethod
     def forward(ctx: Any, call: _Call, *operands: Tensor) -> tuple[Tensor, ...]:
-        with torch.set_grad_enabled(call.reverse_mode), _set_fwd_grad_enabled(call.forward_mode):
-            results = tuple(below_autograd(call.kernel, operands))
+        results = tuple(call.kernel(operands))
         saved = call.rule.saves(operands, results)
         ctx.save_for_backward(*saved)
         ctx.save_for_forward(*saved)

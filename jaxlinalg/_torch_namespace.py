@@ -46,10 +46,18 @@ def _solve(a: Tensor, b: Tensor) -> Tensor:
     return solution
 
 
+def _half_triangle(x: Tensor, *, upper: bool) -> Tensor:
+    triangle = x.triu() if upper else x.tril()
+    triangle.diagonal(0, -2, -1).mul_(0.5)
+    return triangle
+
+
 NAMESPACE = Namespace(
     xp=torch,
+    concatenate=torch.cat,  # Its other names have no rule for a vectorized Jacobian.
     matmul=_at_full_precision(torch.matmul),
     solve_triangular=_at_full_precision(_solve_triangular),
     solve=_at_full_precision(_solve),
+    half_triangle=_half_triangle,
     eye=lambda rows, cols, like: torch.eye(rows, cols, dtype=like.dtype, device=like.device),
 )

@@ -10,11 +10,11 @@ from torch import Tensor
 from jaxlinalg import _derivatives, _spectral
 from jaxlinalg._description import Operation, Options
 from jaxlinalg._operations import OPERATIONS
-from jaxlinalg._torch_autograd import below_autograd, is_differentiated, record
+from jaxlinalg._torch_autograd import Kernel, below_autograd, is_differentiated, record
 from jaxlinalg._torch_eager import check, run
 from jaxlinalg._torch_namespace import NAMESPACE
 
-Kernel = Callable[[Sequence[Tensor], Options], Sequence[Tensor]]
+Implementation = Callable[[Sequence[Tensor], Options], Sequence[Tensor]]
 
 _library = torch.library.Library("jaxlinalg", "FRAGMENT")
 
@@ -29,13 +29,13 @@ def _define(
     operands: Sequence[str],
     options: Sequence[str],
     *,
-    real: Kernel,
-    fake: Kernel,
-    autograd: Kernel,
+    real: Implementation,
+    fake: Implementation,
+    autograd: Implementation,
 ) -> None:
     count = len(operands)
 
-    def flat(kernel: Kernel) -> Callable[..., list[Tensor]]:
+    def flat(kernel: Implementation) -> Callable[..., list[Tensor]]:
         return lambda *arguments: list(kernel(arguments[:count], arguments[count:]))
 
     def batch(info: Any, axes: Sequence[int | None], *arguments: Any) -> tuple[Any, list[int]]:
@@ -63,16 +63,30 @@ def _allocate(operation: Operation, operands: Sequence[Tensor], options: Options
     ]
 
 
+def run_recorded(
+    kernel_of: Callable[[Operation, Options], Kernel],
+    operation: Operation,
+    operands: Sequence[Tensor],
+    options: Options,
+) -> Sequence[Tensor]:
+    """Run the operation's kernel, and record its derivative."""
+    kept = slice(None)
+    if fuller := _derivatives.fuller_call(operation, options):
+        operation, options, kept = fuller
+    rule, kernel = _derivatives.rule(operation), kernel_of(operation, options)
+    return record(rule, operation.named(options), kernel, operands)[kept]
+
+
+def _redispatch(operation: Operation, options: Options) -> Kernel:
+    return below_autograd(functools.partial(call_operator, operation.name, options=options))
+
+
 def _differentiate(
     operation: Operation, operands: Sequence[Tensor], options: Options
 ) -> Sequence[Tensor]:
-    kernel = functools.partial(call_operator, operation.name, options=options)
-    if not is_differentiated(operands):
-        return below_autograd(kernel, operands)
-    if fuller := _derivatives.fuller_call(operation, options):
-        operation, options, kept = fuller
-        return _differentiate(operation, operands, options)[kept]
-    return record(_derivatives.rule(operation), operation.named(options), kernel, operands)
+    if is_differentiated(operands):
+        return run_recorded(_redispatch, operation, operands, options)
+    return _redispatch(operation, options)(operands)
 
 
 def _assemble(operands: Sequence[Tensor], options: Options) -> list[Tensor]:
@@ -82,7 +96,7 @@ def _assemble(operands: Sequence[Tensor], options: Options) -> list[Tensor]:
 
 def _differentiate_assembly(operands: Sequence[Tensor], options: Options) -> Sequence[Tensor]:
     kernel = functools.partial(call_operator, "assemble", options=options)
-    return record(_spectral.RULE, {}, kernel, operands)
+    return record(_spectral.RULE, {}, below_autograd(kernel), operands)
 
 
 for _operation in OPERATIONS.values():

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from jaxlinalg import _spectral
-from jaxlinalg._torch_adapter import is_observed
+from jaxlinalg._torch_adapter import observer
 from jaxlinalg._torch_distributed import call_on_shards
 from jaxlinalg._torch_namespace import NAMESPACE
 from jaxlinalg._torch_operators import call_operator
@@ -19,11 +19,11 @@ Function = Callable[[Tensor], Tensor]
 def apply(f: Function, a: Tensor, w: Tensor, v: Tensor) -> Tensor:
     values = _spectral.evaluate(f, w, Tensor)
     dtype = torch.promote_types(v.dtype, values.dtype)
-    if not is_observed([a, values]):
+    if not observer([a, values]):
         result: Tensor = _spectral.assemble(NAMESPACE.matmul, v.to(dtype), values.to(dtype))
         return result
     # Only a derivative with respect to `a` reads the slopes.
-    slopes = _slopes(f, w, values) if is_observed([a]) else values
+    slopes = _slopes(f, w, values) if observer([a]) else values
     operands = [a.to(dtype), v.to(dtype), w, values.to(dtype), slopes.to(dtype)]
     assemble = functools.partial(call_operator, "assemble", options=())
     return call_on_shards(assemble, operands, a.ndim - 2)[0]

@@ -14,6 +14,9 @@ from jaxlinalg._namespace import adjoint, hermitian_part
 
 __all__ = ["cholesky", "eigh", "eigvalsh", "qr"]
 
+# Before this release, JAX's rule for an unsymmetrized Cholesky took the whole tangent.
+_MIRRORS_CHOLESKY_TANGENT = jax.__version_info__ >= (0, 11, 2)
+
 
 def cholesky(
     a: ArrayLike,
@@ -87,4 +90,18 @@ def _jitted(operation: Operation, a: jax.Array, options: Options, symmetrize: bo
     (a,) = align([a.astype(signature.operands[0].dtype)], len(signature.batch))
     if symmetrize:
         a = hermitian_part(a)
+    elif operation is _operations.CHOLESKY and _MIRRORS_CHOLESKY_TANGENT:
+        a = _read_lower(a)
     return _jax_adapter.call(operation, [a], options, hermitian=False)
+
+
+@jax.custom_jvp
+def _read_lower(a: jax.Array) -> jax.Array:
+    """`a`, with the tangent of the Hermitian matrix that its lower triangle stands for."""
+    return a
+
+
+@_read_lower.defjvp
+def _mirror(operands: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
+    lower = jnp.tril(tangents[0]) + jnp.tril(tangents[0], -1)
+    return _read_lower(*operands), hermitian_part(lower)

@@ -108,7 +108,9 @@ def _call(operation: Operation, operands: tuple[Tensor, ...], options: Options) 
 
 
 def _raise_on_failure(name: str, info: Tensor) -> None:
-    """PyTorch's own check, which has its messages, and works under `vmap` and `torch.compile`."""
+    """PyTorch's own check, which has its messages, and which its transforms know."""
+    if hasattr(info, "full_tensor"):  # Every rank of a DTensor must raise, or the others hang.
+        info = info.full_tensor()
     torch.ops.aten._linalg_check_errors.default(info, f"linalg.{name}", is_matrix=info.ndim == 0)
 
 

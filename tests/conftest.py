@@ -8,7 +8,9 @@ import pytest
 
 pytest.register_assert_rewrite("tests.checks", "tests.forms")
 
+from jaxlinalg import _backends  # noqa: E402
 from tests import backends  # noqa: E402
+from tests.differentiators import differentiator  # noqa: E402
 from tests.forms import DTYPES, FORMS  # noqa: E402
 
 
@@ -72,3 +74,33 @@ def form(request):
 @pytest.fixture(params=DTYPES)
 def dtype(request):
     return request.param
+
+
+@pytest.fixture(params=["jax", "torch"])
+def framework(request, device):
+    with jax.enable_x64(True):
+        yield differentiator(request.param, device)
+
+
+@pytest.fixture
+def kernels(monkeypatch):
+    """The names of the kernels planned so far. Every launch, and every lowering, needs a plan."""
+    planned, outputs = set(), _backends.outputs
+
+    class Named:
+        def __init__(self, operation, launch):
+            self.kernel, self._launch = operation.kernel, launch
+
+        def __getattr__(self, name):
+            return getattr(self._launch, name)
+
+    def spy(signature, launch):
+        planned.add(launch.kernel)  # `patch` plans too, but only a real call allocates.
+        return outputs(signature, launch)
+
+    plan = _backends.plan
+    monkeypatch.setattr(_backends, "plan", lambda op, *rest: Named(op, plan(op, *rest)))
+    monkeypatch.setattr(_backends, "outputs", spy)
+    for clear in _backends.cache_clearers:
+        clear()
+    return planned

@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import pytest
 import torch
 
 from tests.backends import place
@@ -34,10 +33,7 @@ class Differentiator:
         return self.run(lambda x, dx: [self.transforms.jvp(function, (x,), (dx,))[1]], a, da)[0]
 
 
-@pytest.fixture(params=["jax", "torch"])
-def framework(request, device):
-    if request.param == "torch":
-        yield Differentiator("torch", device, torch, torch.func, lambda function: function)
-    else:
-        with jax.enable_x64(True):
-            yield Differentiator("jax", device, jnp, jax, jax.jit)
+def differentiator(name, device):
+    if name == "torch":
+        return Differentiator(name, device, torch, torch.func, lambda function: function)
+    return Differentiator(name, device, jnp, jax, jax.jit)

@@ -39,6 +39,7 @@ def collectives(compiled):
 
 
 def assert_close(got, expected):
+    got, expected = np.asarray(got), np.asarray(expected)
     np.testing.assert_allclose(got, expected, rtol=0, atol=2e-5 * np.abs(expected).max())
 
 

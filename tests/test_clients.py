@@ -9,8 +9,6 @@ import jaxlinalg
 from tests.checks import to_numpy
 from tests.smooth import gaussian
 
-pytest_plugins = ["tests.spy"]
-
 
 @pytest.fixture
 def compare(kernels):

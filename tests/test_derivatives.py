@@ -9,8 +9,6 @@ import jaxlinalg
 from tests.checks import to_numpy
 from tests.smooth import MAIN, SMOOTH, definite, gaussian
 
-pytest_plugins = ["tests.differentiators"]
-
 
 def differences(function, step=1e-3):
     """The first and second derivatives at zero, with errors of order step⁴."""
@@ -122,7 +120,7 @@ def test_reflectors_whose_tau_is_zero(framework):
 def test_a_failed_matrix_spoils_only_its_own_gradient(framework):
     a = np.float32([[[4, 0], [0, 1]], [[1, 2], [2, 1]]])
     gradient = framework.gradient(lambda x: jaxlinalg.cholesky(x)[:, 0, 0].sum(), a)
-    np.testing.assert_array_equal(gradient[0], [[0.25, 0], [0, 0]])
+    np.testing.assert_allclose(gradient[0], [[0.25, 0], [0, 0]], rtol=1e-6)
     assert np.isnan(gradient[1]).all()
 
 

@@ -13,8 +13,6 @@ from tests.backends import place
 from tests.checks import to_numpy
 from tests.smooth import gaussian
 
-pytest_plugins = ["tests.spy"]
-
 # Definite from either triangle and on average, but with a different matrix for each reading.
 SQUARE = gaussian((2, 4, 4), "complex128") * (1 - np.eye(4)) + np.diag([9.0, 12, 15, 18])
 TALL = gaussian((2, 5, 3), "complex128")
@@ -200,8 +198,9 @@ class TestTorch:
         with jaxlinalg.patch():
             assert_close(compiled(a), expected)
             assert kernels == {"cholesky", "qr", "eigh"}
-            with pytest.raises(torch.linalg.LinAlgError):
-                compiled(-a)
+            if torch.__version__ >= "2.13":  # PyTorch 2.11 compiles the check away, its own too.
+                with pytest.raises(torch.linalg.LinAlgError):
+                    compiled(-a)
         kernels.clear()
         assert_close(compiled(a.repeat(2, 1, 1))[:2], expected)
         assert not kernels

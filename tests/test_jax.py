@@ -99,12 +99,18 @@ DERIVATIVES = {
 }
 
 
-@each_op
 @pytest.mark.parametrize("mode", DERIVATIVES)
-def test_differentiation_raises(form, mode):
-    a, *others = map(jnp.asarray, form.random(1, (3, 3), "float32"))
-    with pytest.raises(NotImplementedError, match=form.op):
-        DERIVATIVES[mode](lambda x: form(x, *others)[0].sum(), a)
+def test_an_operation_with_no_rule_raises(mode):
+    with pytest.raises(NotImplementedError, match="geqrf"):
+        DERIVATIVES[mode](lambda x: jaxlinalg.geqrf(x).h.sum(), jnp.eye(3))
+
+
+@pytest.mark.parametrize("argnums", [(0,), (1,)], ids=["h", "tau"])
+def test_a_derivative_with_respect_to_one_operand_of_two(argnums):
+    operands = on("cpu", FORMS["householder_product"].random(1, (4, 3), "float32"))
+    jacobian = jax.jacfwd(jaxlinalg.householder_product, argnums)
+    both = jax.jacfwd(jaxlinalg.householder_product, (0, 1))(*operands)
+    np.testing.assert_allclose(jacobian(*operands)[0], both[argnums[0]], atol=1e-6)
 
 
 def test_a_constant_may_be_factored_inside_a_differentiated_function():

@@ -8,8 +8,6 @@ import jaxlinalg
 from tests.checks import to_numpy
 from tests.smooth import definite, gaussian
 
-pytest_plugins = ["tests.differentiators"]
-
 
 def rotated(eigenvalues, dtype):
     q = np.linalg.qr(gaussian((len(eigenvalues),) * 2, np.result_type(dtype, float))).Q

@@ -18,8 +18,6 @@ import jaxlinalg
 from tests.backends import BACKENDS
 from tests.sharded import INPUT, assert_close, collectives, jax_value_and_gradient, losses
 
-jax.config.update("jax_num_cpu_devices", 4)  # At collection, before any test has started JAX.
-
 KINDS = {"automatic": AxisType.Auto, "explicit": AxisType.Explicit}
 each_kind = pytest.mark.parametrize("kind", KINDS)
 

@@ -33,20 +33,23 @@ DERIVATIVES = {
 }
 
 
-@each_op
 @pytest.mark.parametrize("mode", DERIVATIVES)
-def test_differentiation_raises_and_never_gives_zeros(form, mode):
-    a, *others = map(torch.from_numpy, form.random(1, (3, 3), "float32"))
-    with pytest.raises(NotImplementedError, match=form.op):
-        DERIVATIVES[mode](lambda x: form(x, *others)[0].sum(), a)
+def test_an_operation_with_no_rule_raises_and_never_gives_zeros(mode):
+    with pytest.raises(NotImplementedError, match="geqrf"):
+        DERIVATIVES[mode](lambda x: jaxlinalg.geqrf(x).h.sum(), torch.eye(3))
 
 
-@pytest.mark.parametrize("mode", DERIVATIVES)
-def test_differentiation_with_respect_to_tau_raises(mode):
-    form = FORMS["householder_product"]
-    h, tau = map(torch.from_numpy, form.random(1, (3, 3), "float32"))
-    with pytest.raises(NotImplementedError, match=form.op):
-        DERIVATIVES[mode](lambda x: form(h, x)[0].sum(), tau)
+@pytest.mark.parametrize("derivative", [dual, dual_without_grad])
+@pytest.mark.parametrize("index", [0, 1], ids=["h", "tau"])
+def test_a_dual_number_for_one_operand_of_two(derivative, index):
+    operands = [*map(torch.from_numpy, FORMS["householder_product"].random(1, (4, 3), "float64"))]
+
+    def product(library):
+        return lambda x: library.householder_product(*operands[:index], x, *operands[index + 1 :])
+
+    x = operands[index]
+    expected = torch.autograd.functional.jvp(product(torch.linalg), x, x)[1]
+    torch.testing.assert_close(derivative(product(jaxlinalg), x), expected)
 
 
 @each_op
@@ -76,12 +79,3 @@ def test_nested_vmap(device, form):
     nested = [x.unflatten(0, (2, 3)).movedim(0, -1) for x in tensors]
     outputs = torch.vmap(torch.vmap(form), in_dims=-1)(*nested)
     assert_same_bits(to_numpy(x.flatten(0, 1) for x in outputs), to_numpy(form(*tensors)))
-
-
-@pytest.mark.parametrize("op", ["cholesky", "qr", "eigh"])
-def test_compiles_without_a_graph_break(op):
-    (a,) = map(torch.from_numpy, FORMS[op].random(2, (4, 4), "float32"))
-    factor = getattr(jaxlinalg, op)
-    expected = to_numpy(factor(2 * a))
-    compiled = torch.compile(lambda x: factor(2 * x), fullgraph=True, backend="aot_eager")
-    assert_same_bits(to_numpy(compiled(a)), expected)

@@ -29,14 +29,14 @@ def total(smooth):
     return lambda x: sum((y * y.conj() * y).real.sum() for y in smooth.function(x))
 
 
-def every_rule(x):
+def every_rule(x, spectral=True):
     """Of matrices of 4 × 4, so that one compilation serves all."""
     a = x + x.mT + 20 * torch.eye(4, dtype=x.dtype, device=x.device)
     (w, v), (q, r) = jaxlinalg.eigh(a), jaxlinalg.qr(x)
     results = [
         *(jaxlinalg.cholesky(a), w, v * v, jaxlinalg.eigvalsh(a), q, r),
         jaxlinalg.householder_product(x, x[..., 0, :]),
-        jaxlinalg.matrix_function(a, torch.log),
+        jaxlinalg.matrix_function(a, torch.log) if spectral else a,
     ]
     return sum(y.sin().sum() for y in results)
 
@@ -55,7 +55,14 @@ def value_and_gradient(loss, x):
 @pytest.mark.parametrize("smooth", SMOOTH.values(), ids=str)
 def test_gradcheck_and_gradgradcheck(device, smooth, dtype):
     x = point(smooth, device, dtype=dtype).requires_grad_()
-    assert torch.autograd.gradcheck(smooth.function, x, check_forward_ad=True, fast_mode=True)
+    assert torch.autograd.gradcheck(
+        smooth.function,
+        x,
+        check_forward_ad=True,
+        check_batched_grad=True,
+        check_batched_forward_grad=not x.is_complex(),  # PyTorch's own `conj` fails this check.
+        fast_mode=True,
+    )
     assert torch.autograd.gradgradcheck(smooth.function, x, check_fwd_over_rev=True, fast_mode=True)
 
 
@@ -141,7 +148,8 @@ def test_inductor_and_its_cuda_graphs_on_new_data(mode):
 
 class EveryRule(torch.nn.Module):
     def forward(self, x):
-        return every_rule(x)
+        # PyTorch 2.11 cannot export the torch.func.jvp of `matrix_function` with a dynamic size.
+        return every_rule(x, spectral=torch.__version__ >= "2.13")
 
 
 @pytest.mark.parametrize("strict", [False, True])
@@ -154,7 +162,7 @@ def test_an_exported_program_takes_any_batch_and_has_gradients(device, strict):
     file.seek(0)
     x = sample(device, 5)
     loaded = torch.export.load(file).module()
-    assert_close(value_and_gradient(loaded, x), value_and_gradient(every_rule, x))
+    assert_close(value_and_gradient(loaded, x), value_and_gradient(EveryRule(), x))
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
@@ -181,3 +189,11 @@ def test_changing_a_saved_result_in_place_is_noticed():
     factor.mul_(2)
     with pytest.raises(RuntimeError, match="inplace"):
         factor.sum().backward()
+
+
+@pytest.mark.parametrize("context", [torch.enable_grad, torch.no_grad])
+def test_a_tensor_that_has_outlived_its_transform(device, context):
+    a, escaped = definite(sample(device, 2)), []
+    torch.func.grad(lambda x: escaped.append(x * 1) or x.sum())(a)
+    with context():
+        assert_close(jaxlinalg.cholesky(*escaped), jaxlinalg.cholesky(a))
