@@ -1,8 +1,10 @@
 """Time jaxlinalg, from PyTorch and from JAX, beside torch.linalg and jax.numpy.linalg.
 
     python -m benchmarks
+    python -m benchmarks --suite large --precision fast
     python -m benchmarks --ops qr geqrf --cases 4096x100x30 512x64:c64
     python -m benchmarks --ops eigh --libraries jaxlinalg-jax jax
+    python -m benchmarks --gradient --cases 4096x32 64x256
 
 Progress goes to stderr and the tables to stdout. The exit status is 1 if jaxlinalg refused a case
 or got one wrong.
@@ -15,7 +17,7 @@ from collections.abc import Sequence
 
 import torch
 
-from benchmarks.cases import DTYPES, Case, default_cases
+from benchmarks.cases import DTYPES, SUITES, Case, suite_cases
 from benchmarks.families import FAMILIES
 from benchmarks.hardware import measure_hardware
 from benchmarks.libraries import OURS, PEERS, bind
@@ -31,12 +33,18 @@ def _parse(argv: Sequence[str] | None) -> tuple[argparse.Namespace, list[Case]]:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--ops", nargs="+", choices=FAMILIES, default=["cholesky", "qr", "eigh"])
-    parser.add_argument(
+    sizes = parser.add_mutually_exclusive_group()
+    sizes.add_argument("--suite", choices=SUITES, default="small", help="default: %(default)s")
+    sizes.add_argument(
         "--cases",
         nargs="+",
         metavar="CASE",
         help=f"BATCHxN or, for QR, BATCHxROWSxCOLS; append :DTYPE for one of {', '.join(DTYPES)}",
     )
+    parser.add_argument(
+        "--gradient", action="store_true", help="time the value and the gradient of a loss on it"
+    )
+    parser.add_argument("--precision", choices=["full", "fast"], default="full", help="jaxlinalg's")
     parser.add_argument("--libraries", nargs="+", choices=OURS + PEERS, default=OURS + PEERS)
     parser.add_argument(
         "--device",
@@ -54,12 +62,16 @@ def _parse(argv: Sequence[str] | None) -> tuple[argparse.Namespace, list[Case]]:
     args = parser.parse_args(argv)
     if args.device == "cuda" and not torch.cuda.is_available():
         parser.error("--device cuda needs a GPU that PyTorch can use")
+    if args.gradient and "geqrf" in args.ops:
+        parser.error("--gradient cannot take geqrf, which has no derivative")
+    if args.gradient and args.precision == "fast":
+        parser.error("--gradient checks its results against the bound of --precision full")
     try:
         cases = [
             case
             for op in args.ops
-            for text in args.cases or default_cases(op, args.device)
-            if (case := Case.parse(op, text)).well_posed
+            for text in args.cases or suite_cases(args.suite, op, args.device)
+            if (case := Case.parse(op, text, args.gradient, args.precision)).well_posed
         ]
     except ValueError as error:
         parser.error(str(error))
@@ -76,7 +88,7 @@ def _run(case: Case, args: argparse.Namespace) -> Row:
     a, outcomes = case.make_input(), {}
     for library in args.libraries:
         _progress(f"  {library} ")
-        outcomes[library] = measure(library, case.op, a, args.device, args.patience)
+        outcomes[library] = measure(library, case, a, args.device, args.patience)
         _progress(describe(outcomes[library]))
         torch.cuda.empty_cache()  # A peer's workspace may be most of the card.
     return Row(case, outcomes)

@@ -13,12 +13,19 @@ _CPU = "8192x3 1024x16 64x64 4x256"
 _GPU = "262144x3 65536x8 16384x16 4096x32 1024x64 512x100 256x128"
 # Cholesky is so cheap that it needs more matrices to outlast a launch.
 _GPU_CHOLESKY = "1048576x3 262144x8 65536x16 16384x32 4096x64 2048x100 1024x128"
+_CPU_LARGE = "16x200 2x520"
+_GPU_LARGE = "256x256 64x512 16x1024 1x2048 64x2048x64 1x100000x64"
+
+SUITES = ("small", "large")
 
 # A batch repeats this many matrices: cheap to draw, and prime, so that no two warps are alike.
 _DISTINCT = 127
+_DISTINCT_ENTRIES = 2**21  # Large matrices get fewer.
 
 
-def default_cases(op: str, device: str) -> list[str]:
+def suite_cases(suite: str, op: str, device: str) -> list[str]:
+    if suite == "large":
+        return (_GPU_LARGE if device == "cuda" else _CPU_LARGE).split()
     on_gpu = _GPU_CHOLESKY if op == "cholesky" else _GPU
     return (on_gpu if device == "cuda" else _CPU).split()
 
@@ -30,9 +37,11 @@ class Case:
     rows: int
     cols: int
     dtype: str
+    gradient: bool = False  # whether to time the value and a gradient
+    precision: str = "full"  # jaxlinalg's; the peers have only one
 
     @classmethod
-    def parse(cls, op: str, text: str) -> "Case":
+    def parse(cls, op: str, text: str, gradient: bool = False, precision: str = "full") -> "Case":
         """Read BATCHxN or BATCHxROWSxCOLS, with an optional :DTYPE."""
         size = r"([1-9]\d*)"
         found = re.fullmatch(rf"{size}x{size}(?:x{size})?(?::({'|'.join(DTYPES)}))?", text)
@@ -42,10 +51,12 @@ class Case:
                 f"BATCHxROWSxCOLS[:DTYPE], with a DTYPE among {', '.join(DTYPES)}"
             )
         batch, rows, cols, dtype = found.groups()
-        return cls(op, int(batch), int(rows), int(cols or rows), DTYPES[dtype or "f32"])
+        sizes = int(batch), int(rows), int(cols or rows)
+        return cls(op, *sizes, DTYPES[dtype or "f32"], gradient, precision)
 
     def __str__(self) -> str:
-        return f"{self.op} {self.batch}x{self.rows}x{self.cols} {self.dtype}"
+        fast = " fast" if self.precision == "fast" else ""
+        return f"{self.op} {self.batch}x{self.rows}x{self.cols} {self.dtype}{fast}"
 
     @property
     def well_posed(self) -> bool:
@@ -53,7 +64,8 @@ class Case:
 
     def make_input(self) -> Matrix:
         shape = (self.rows, self.cols)
-        distinct = matrices(self.op, ["random"] * min(self.batch, _DISTINCT), shape, self.dtype)
+        count = min(self.batch, _DISTINCT, _DISTINCT_ENTRIES // (self.rows * self.cols) + 1)
+        distinct = matrices(self.op, ["random"] * count, shape, self.dtype)
         return np.resize(distinct, (self.batch, *shape))
 
     @property

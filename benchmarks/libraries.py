@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 import jaxlinalg
+from benchmarks import gradients
 from benchmarks.residuals import Array
 
 OURS = ("jaxlinalg-torch", "jaxlinalg-jax")
@@ -63,9 +64,21 @@ def _jax_call(function: Callable[..., Any], a: Array, device: str, transposed: b
     return Call(functools.partial(jax.jit(function), placed), jax.block_until_ready, fetch)
 
 
-def bind(library: str, op: str, a: Array, device: str) -> Call:
+def bind(
+    library: str, op: str, a: Array, device: str, gradient: bool = False, precision: str = "full"
+) -> Call:
+    """With `gradient`, the call gives its results and then the gradient of a loss on them."""
     ours = getattr(jaxlinalg, op) if library in OURS else None
-    if library.endswith("torch"):
-        return torch_call(ours or _torch_peer(op), torch.from_numpy(a).to(device))
-    # JAX's raw QR holds its reflectors in rows.
-    return _jax_call(ours or _jax_peer(op), a, device, transposed=not ours and op == "geqrf")
+    if ours and precision != "full":
+        ours = functools.partial(ours, precision=precision)
+    in_torch = library.endswith("torch")
+    function = ours or (_torch_peer(op) if in_torch else _jax_peer(op))
+
+    def factor(x: Any) -> tuple[Any, ...]:
+        return _as_tuple(function(x))
+
+    if in_torch:
+        tensor = torch.from_numpy(a).to(device)
+        return torch_call(gradients.for_torch(factor, tensor) if gradient else function, tensor)
+    transposed = not ours and op == "geqrf"  # JAX's raw QR holds its reflectors in rows.
+    return _jax_call(gradients.for_jax(factor) if gradient else function, a, device, transposed)

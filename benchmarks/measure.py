@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from benchmarks import residuals
+from benchmarks import gradients, residuals
+from benchmarks.cases import Case
 from benchmarks.libraries import PEERS, bind
 from benchmarks.residuals import Array
 from benchmarks.timing import time_once, time_steadily
@@ -34,12 +35,12 @@ class Refused:
 Outcome = Timed | TooSlow | Refused
 
 
-def _probe(library: str, op: str, a: Array, device: str, patience: float) -> TooSlow | None:
+def _probe(library: str, case: Case, a: Array, device: str, patience: float) -> TooSlow | None:
     """Find out cheaply whether a call would outlast `patience`, as a loop on the host can."""
     for divisor in _SLIVERS:
         if len(a) < 2 * divisor:  # A lone matrix may take another path than a batch.
             continue
-        call = bind(library, op, a[: len(a) // divisor], device)
+        call = bind(library, case.op, a[: len(a) // divisor], device, case.gradient)
         time_once(call)
         seconds, _ = time_once(call)
         if seconds * divisor <= patience:
@@ -49,24 +50,32 @@ def _probe(library: str, op: str, a: Array, device: str, patience: float) -> Too
     return None
 
 
-def _check(op: str, a: Array, outputs: list[Array]) -> tuple[float, bool]:
+def _check(case: Case, a: Array, outputs: list[Array]) -> tuple[float, bool]:
     """Every output must be finite; residuals are taken across the batch, both ends included."""
     if not all(np.isfinite(x).all() for x in outputs):
         return np.inf, False
     count = np.clip(_CHECKED_ENTRIES // a[0].size, 2, _CHECKED_MATRICES)
     chosen = np.unique(np.linspace(0, len(a) - 1, count, dtype=int))
-    errors = residuals.errors(op, a[chosen], [x[chosen] for x in outputs])
-    return errors.max(), bool((errors <= residuals.allowances(op, a[chosen], errors)).all())
+    a, outputs = a[chosen], [x[chosen] for x in outputs]
+    results = outputs[:-1] if case.gradient else outputs
+    errors = residuals.errors(case.op, a, results)
+    if case.precision == "fast":
+        allowed = residuals.fast_allowances(case.op, a, results, errors)
+    else:
+        allowed = residuals.allowances(case.op, a, errors)
+    if case.gradient:
+        errors = np.maximum(errors, gradients.errors(case.op, a, results, outputs[-1]))
+    return errors.max(), bool((errors <= allowed).all())
 
 
-def measure(library: str, op: str, a: Array, device: str, patience: float) -> Outcome:
+def measure(library: str, case: Case, a: Array, device: str, patience: float) -> Outcome:
     try:
-        if library in PEERS and (too_slow := _probe(library, op, a, device, patience)):
+        if library in PEERS and (too_slow := _probe(library, case, a, device, patience)):
             return too_slow
-        call = bind(library, op, a, device)
+        call = bind(library, case.op, a, device, case.gradient, case.precision)
         seconds, result = time_steadily(call)
         outputs = call.fetch(result)
     except Exception as failure:  # Libraries refuse in many ways, and none should end the run.
         first_line = str(failure).partition("\n")[0]
         return Refused(f"{type(failure).__name__}: {first_line[:160]}")
-    return Timed(seconds, *_check(op, a, outputs))
+    return Timed(seconds, *_check(case, a, outputs))

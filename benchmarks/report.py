@@ -62,13 +62,15 @@ def _verdict(row: Row, library: str, hardware: Hardware) -> list[str]:
     outcome, speed_up = row.outcomes[library], row.speed_up(library)
     if not isinstance(outcome, Timed):
         return ["-"] * 3
-    share = hardware.floor(row.case) / outcome.seconds
-    return [_ratio(*speed_up) if speed_up else "-", f"{share:.1%}", f"{outcome.error:.1f}"]
+    # The floor is that of the factorization alone.
+    share = "-" if row.case.gradient else f"{hardware.floor(row.case) / outcome.seconds:.1%}"
+    return [_ratio(*speed_up) if speed_up else "-", share, f"{outcome.error:.1f}"]
 
 
 def _times(rows: Sequence[Row], ours: Sequence[str], hardware: Hardware) -> str:
+    heading = "value and gradient" if rows[0].case.gradient else "case"
     lines = [
-        ["case", *rows[0].outcomes, *(["speed-up", "share of floor", "error"] if ours else [])]
+        [heading, *rows[0].outcomes, *(["speed-up", "share of floor", "error"] if ours else [])]
     ]
     for row in rows:
         verdict = _verdict(row, ours[0], hardware) if ours else []

@@ -49,7 +49,7 @@ def test_no_framework_is_imported_until_it_is_needed():
 
 def test_the_sanitizers_driver(kernel_backend, capsys):
     arguments = ["--device", kernel_backend.device, "--dtypes", "float32", "--forms", "cholesky"]
-    assert sanitize.main(arguments) == 0
+    assert sanitize.main([*arguments, "--up-to", "140"]) == 0
     lines = capsys.readouterr().out.splitlines()
     assert len(set(lines)) == len(lines) > 1
 
@@ -79,6 +79,34 @@ class TestBenchmark:
         arguments = "--device cpu --ops cholesky --cases 8x5 --libraries jaxlinalg-torch"
         assert benchmark(arguments.split()) == 1
         assert re.search(mark, capsys.readouterr().out)
+
+    def test_the_large_suite_at_fast_precision(self, capsys, monkeypatch):
+        cholesky, asked = jaxlinalg.cholesky, set()
+
+        def rough(a, precision="full"):
+            asked.add((a.shape[-1], precision))
+            return cholesky(a) * (1 + 1e-4)
+
+        monkeypatch.setattr(jaxlinalg, "cholesky", rough)
+        arguments = "--device cpu --ops cholesky --suite large --libraries jaxlinalg-torch"
+        assert benchmark([*arguments.split(), "--precision", "fast"]) == 0
+        assert {(200, "fast"), (520, "fast")} <= asked
+        assert "2x520x520 float32 fast" in capsys.readouterr().out
+        assert benchmark(arguments.split()) == 1
+
+    def test_times_and_checks_gradients(self, capsys):
+        arguments = "--device cpu --gradient --ops cholesky qr eigh eigvalsh --cases 4x5:c64"
+        assert benchmark(arguments.split()) == 0
+        output = capsys.readouterr().out
+        assert "value and gradient" in output
+        assert len(re.findall(r"^\| \w+ 4x5x5 [^|]*(\| +[\d.e-]+ ){4}", output, re.MULTILINE)) == 4
+
+    def test_fails_on_a_wrong_gradient(self, capsys, monkeypatch):
+        cholesky = jaxlinalg.cholesky
+        monkeypatch.setattr(jaxlinalg, "cholesky", lambda a: cholesky(2 * a - a.detach()))
+        arguments = "--device cpu --gradient --ops cholesky --cases 8x5 --libraries jaxlinalg-torch"
+        assert benchmark(arguments.split()) == 1
+        assert re.search(r"\d !", capsys.readouterr().out)
 
     @pytest.mark.parametrize("case", ["8", "0x3", "8x3:f16", "8x3x4"])
     def test_refuses_a_bad_case(self, capsys, case):
