@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.utils.dlpack import to_dlpack
 
 from jaxlinalg import _backends
 from jaxlinalg._description import Choice, Spec
@@ -76,6 +75,6 @@ def prepare(
 
     def run() -> None:
         stream = torch.cuda.current_stream(result.device).cuda_stream if result.is_cuda else 0
-        launch.run([to_dlpack(x) for x in arrays], stream)
+        launch.run([torch._C._to_dlpack(x) for x in arrays], stream)
 
     return run

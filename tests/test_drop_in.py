@@ -1,5 +1,7 @@
 """`jaxlinalg.jax`, `jaxlinalg.torch` and `patch()`, against the originals on the same calls."""
 
+import contextlib
+
 import jax
 import jax.numpy as jnp
 import jax.scipy.linalg
@@ -250,8 +252,9 @@ class TestPatch:
         with jaxlinalg.patch():
             assert len(jax.scipy.linalg.qr(jnp.eye(3), pivoting=True)) == 3
             assert torch.linalg.qr(torch.empty(3, 2, device="meta")).R.shape == (2, 2)
-            with pytest.raises(NotImplementedError, match="b=None"):
-                jax.scipy.linalg.eigh(jnp.eye(2), jnp.eye(2))
+            with contextlib.suppress(NotImplementedError):  # Older versions of JAX refuse `b`.
+                w, _ = jax.scipy.linalg.eigh(jnp.eye(2), 4 * jnp.eye(2))
+                np.testing.assert_allclose(w, 0.25, rtol=1e-6)
             for a in (torch.eye(2).int(), torch.eye(2).half(), torch.ones(2, 3), torch.ones(2)):
                 with pytest.raises(RuntimeError, match="cholesky"):
                     torch.linalg.cholesky(a)
