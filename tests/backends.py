@@ -36,6 +36,10 @@ def place(framework, device, a):
     return torch.from_numpy(a).to(device) if framework == "torch" else a
 
 
+def upload(operands, device="cuda"):
+    return [torch.from_numpy(x).to(device) for x in operands]
+
+
 @dataclass(frozen=True)
 class Backend:
     name: str

@@ -34,3 +34,10 @@ def _to_numpy(x):
     if hasattr(x, "numpy"):
         return x.numpy(force=True)
     return x.get() if hasattr(x, "get") else np.asarray(x)
+
+
+def assert_close(got, expected, where):
+    """Loose enough for the conditioning of a random matrix, and far too tight for a wrong sign."""
+    for x, y in zip(got, expected, strict=True):
+        tolerance = 3e4 * np.finfo(x.dtype).eps
+        np.testing.assert_allclose(x, y, rtol=0, atol=tolerance, err_msg=str(where))

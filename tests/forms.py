@@ -172,3 +172,10 @@ FORMS = {
 
 # Each operation with its default options.
 PLAIN_FORMS = [form for form in FORMS.values() if not form.options]
+
+
+def well_conditioned(shape, dtype):
+    """Orthogonal columns or rows, which leave the sign of each pivot to chance, and some noise."""
+    side = max(shape)
+    square, noise = matrices("qr", ["random"] * 2, (side, side), dtype)
+    return (np.linalg.qr(square).Q + noise / (8 * side**0.5))[None, : shape[0], : shape[1]]

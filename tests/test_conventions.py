@@ -4,29 +4,15 @@ import numpy as np
 import pytest
 
 from benchmarks import residuals
-from tests.checks import assert_no, assert_same_bits
-from tests.forms import FORMS, lapack_geqrf
+from tests.checks import assert_close, assert_no, assert_same_bits
+from tests.forms import FORMS, lapack_geqrf, well_conditioned
 
 GEQRF, PRODUCT = FORMS["geqrf"], FORMS["householder_product"]
-
-
-def assert_close(got, expected, where):
-    """Loose enough for the conditioning of a random matrix, and far too tight for a wrong sign."""
-    for x, y in zip(got, expected, strict=True):
-        tolerance = 3e4 * np.finfo(x.dtype).eps
-        np.testing.assert_allclose(x, y, rtol=0, atol=tolerance, err_msg=str(where))
 
 
 def qr_shapes(backend, form, dtype):
     shapes = backend.routes(form, dtype).one_each()
     return sorted({*shapes, (1, 1), (4, 2), (2, 4), (19, 7), (7, 19), (45, 20), (20, 45)})
-
-
-def well_conditioned(shape, dtype):
-    """Orthogonal columns or rows, which leave the sign of each pivot to chance, and some noise."""
-    side = max(shape)
-    square, noise = GEQRF.matrices(["random"] * 2, (side, side), dtype)
-    return (np.linalg.qr(square).Q + noise / (8 * side**0.5))[None, : shape[0], : shape[1]]
 
 
 def test_geqrf_and_every_qr_mode_have_lapacks_signs(forward_backend, dtype):

@@ -6,16 +6,12 @@ import jax
 import pytest
 import torch
 
-from tests.backends import place
+from tests.backends import place, upload
 from tests.checks import assert_no, assert_same_bits, to_numpy
 from tests.forms import PLAIN_FORMS
 
 pytestmark = pytest.mark.gpu
 each_op = pytest.mark.parametrize("form", PLAIN_FORMS, ids=str)
-
-
-def upload(operands, device="cuda"):
-    return [torch.from_numpy(x).to(device) for x in operands]
 
 
 def tiled(operands, batch):

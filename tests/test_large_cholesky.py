@@ -168,7 +168,7 @@ def test_a_fast_factor_is_right_or_an_ill_conditioned_failure(gpu):
     form, batch, n = large_routes(LOWER, "float32", gpu.device)["tiles, one product"]
     names = np.array(form.families)
     a = form.matrices(form.families, (n, n), "float32")
-    factor, info = (x[: len(a)] for x in gpu.run(form, np.resize(a, (batch, n, n))))
+    factor, info = (x[: len(a)] for x in gpu.run(form, np.resize(a, (max(batch, len(a)), n, n))))
     sound = info == 0
     assert_no(form.complaints([a[sound]], [factor[sound], info[sound]], names[sound]))
     assert np.isnan(factor[~sound]).all()

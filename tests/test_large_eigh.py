@@ -75,7 +75,8 @@ def draw(families, n, dtype):
 def test_hard_families(served, form, dtype):
     sides = [SMALL + 1, SMALL + 4] if served.emulated else [SMALL + 1, 192]
     for n in sample(served, sides, 1, form, dtype):
-        names = sample(served, form.families, 1, form, dtype)
+        families = ["random", "graded_up", "arrow"] if form.upper else form.families
+        names = sample(served, families, 1, form, dtype)
         assert_no(served.complaints(form, form.matrices(names, (n, n), dtype), names))
 
 

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 import torch
 
+from tests.backends import upload
 from tests.checks import assert_same_bits, to_numpy
 from tests.forms import FORMS
 from tests.large import large_routes, panel_regimes
 from tests.shapes import longest_side
-from tests.test_gpu import upload
 
 DTYPE = "float32"
 

@@ -6,9 +6,9 @@ import torch
 
 from benchmarks import residuals
 from tests.backends import BACKENDS
-from tests.checks import assert_no, assert_same_bits
+from tests.checks import assert_close, assert_no, assert_same_bits
 from tests.faults import plant
-from tests.forms import FORMS, lapack_geqrf
+from tests.forms import FORMS, lapack_geqrf, well_conditioned
 from tests.guards import guarded_complaints
 from tests.large import (
     multiprocessors,
@@ -17,7 +17,6 @@ from tests.large import (
     repeated_complaints,
     sample,
 )
-from tests.test_conventions import assert_close, well_conditioned
 
 QR, GEQRF, PRODUCT = FORMS["qr"], FORMS["geqrf"], FORMS["householder_product"]
 each_form = pytest.mark.parametrize("form", [f for f in FORMS.values() if not f.square], ids=str)

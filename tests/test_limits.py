@@ -38,7 +38,8 @@ def test_a_card_with_little_shared_memory(form, dtype):
     sides = (32, 80, SMALL, 144, 224) if form.op == "cholesky" else (32, 80, SMALL)
     with Backend("emulator_99k", emulated=True, shared_bytes=99 * 1024).activated() as backend:
         limit = longest_side(form, dtype, backend.device, LARGEST[form.op])
-        limited = form.op.startswith("eig") and limit < LARGEST[form.op]
+        limited = limit < LARGEST[form.op]
+        assert not limited or form.op.startswith("eig"), f"{form} stops at {limit}"
         for n in (min(side, limit) if limited else side for side in sides):
             try:
                 complaints = backend.complaints(form, form.matrices(["random"], (n, n), dtype))
