@@ -145,7 +145,10 @@ class TiledJob {
                                        i * kTile < part_.rows);
       }
     };
-    const auto use = [&](int, int index) {
+    // One long sum would lose small terms behind a large one, so it is subtracted in pieces. They
+    // end at fixed places, or the bits would depend on timing.
+    constexpr int kStepsPerPiece = (Limits<Real<T>>::kSingle ? 32 : 16) / kSlabs;
+    const auto use = [&](int step, int index) {
       if (!needed) return;
       const Stage& stage = shared_.stages[index];
 #pragma unroll
@@ -158,6 +161,8 @@ class TiledJob {
         product.add_product([&](int i) { return own[i]; },
                             [&](int i) { return stage.right[s].load(left / 8 + i); });
       }
+      if ((step + 1) % kStepsPerPiece == 0 || step + 1 == job_.column * kSteps)
+        subtract(product, top, left);
     };
 #pragma unroll 1
     for (int done = 0; done < job_.column;) {
@@ -167,20 +172,22 @@ class TiledJob {
     }
     wait_for_copies();
     sync_block();
-    if (job_.column == 0) return;
+  }
 
-    if (needed) {
-      const auto row = [&](int i) { return top + 8 * i + Fragment::row(); };
-      product.for_each([&](T& sum, int i, int col) {
-        if constexpr (Arithmetic::kScaled) {
-          sum =
-              sum * shared_.row_scales[row(i)].inverse() * shared_.col_scales[left + col].inverse();
-        }
-        sum = shared_.rows[row(i)][left + col] - sum;
-      });
-      product.for_each([&](T& sum, int i, int col) { shared_.rows[row(i)][left + col] = sum; });
-    }
-    sync_block();
+  // Moves the warp's sums, whose corner is at (top, left), into the rows.
+  template <class Sums>
+  JAXLINALG_INLINE void subtract(Sums& product, int top, int left) {
+    const auto row = [&](int i) { return top + 8 * i + Fragment::row(); };
+    product.for_each([&](T& sum, int i, int col) {
+      if constexpr (Arithmetic::kScaled) {
+        sum = sum * shared_.row_scales[row(i)].inverse() * shared_.col_scales[left + col].inverse();
+      }
+      sum = shared_.rows[row(i)][left + col] - sum;
+    });
+    product.for_each([&](T& sum, int i, int col) {
+      shared_.rows[row(i)][left + col] = sum;
+      sum = T{};
+    });
   }
 
   JAXLINALG_INLINE void factor_diagonal(const Rows& rows) {

@@ -42,4 +42,36 @@ JAXLINALG_INLINE T lanes_max(T value) {
   return lanes_reduce<kLanes>(value, [](T a, T b) { return larger(a, b); });
 }
 
+// Sums kCount values over as many lanes, kStride apart, and leaves sum i in the i-th of those
+// lanes. Each exchange halves what a lane keeps.
+template <int kStride, class T, int kCount>
+JAXLINALG_INLINE T lanes_scatter_sums(const T (&values)[kCount]) {
+  if constexpr (kCount == 1) {
+    return values[0];
+  } else {
+    constexpr int kHalf = kCount / 2;
+    const bool upper = threadIdx.x & (kHalf * kStride);
+    T kept[kHalf];
+#pragma unroll
+    for (int i = 0; i < kHalf; ++i) {
+      kept[i] = select(upper, values[kHalf + i], values[i]) +
+                shuffle_xor(select(upper, values[i], values[kHalf + i]), kHalf * kStride);
+    }
+    return lanes_scatter_sums<kStride>(kept);
+  }
+}
+
+// The sum of the caller's lane's values over the block's warps, each of which has left a row.
+template <class T, int kMostWarps>
+JAXLINALG_INLINE T sum_over_warps(const T (&rows)[kMostWarps][kWarp]) {
+  const int warps = blockDim.x / kWarp;
+  T halves[2] = {};
+#pragma unroll
+  for (int warp = 0; warp < kMostWarps; ++warp) {
+    if (warp % 4 == 0 && warp >= warps) break;
+    if (warp < warps) halves[warp % 2] = halves[warp % 2] + rows[warp][threadIdx.x % kWarp];
+  }
+  return halves[0] + halves[1];
+}
+
 }  // namespace jaxlinalg::cuda

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <concepts>
+#include <numeric>
 
 #include "cuda/common/scalar.cuh"
 
@@ -40,7 +41,7 @@ class Carver {
 
   template <class T>
   Matrices<T> take(std::int64_t rows, std::int64_t cols) {
-    const std::int64_t stride = round_up(cols, 16 / sizeof(T));
+    const std::int64_t stride = round_up(cols, 16 / std::gcd(16, sizeof(T)));
     T* const data = memory_ ? reinterpret_cast<T*>(memory_ + batch_ * bytes_per_matrix_) : nullptr;
     bytes_per_matrix_ += rows * stride * sizeof(T);
     return {data, stride, rows * stride};

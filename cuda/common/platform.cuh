@@ -89,6 +89,15 @@ __device__ __forceinline__ void wait_for_copy_groups() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
+// Reads 16 bytes of global memory without taking room in the L1 cache.
+template <class Sixteen>
+__device__ __forceinline__ Sixteen load_uncached(const Sixteen* global) {
+  const uint4 words = __ldcg(reinterpret_cast<const uint4*>(global));
+  Sixteen value;
+  memcpy(&value, &words, sizeof value);
+  return value;
+}
+
 // Asks the L2 cache for what will be read later.
 __device__ __forceinline__ void prefetch(const void* global) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
@@ -100,6 +109,11 @@ __device__ __forceinline__ int fetch_increment(int* counter) { return atomicAdd(
 
 __device__ __forceinline__ void publish(int* counter, int value) {
   asm volatile("st.release.gpu.global.s32 [%0], %1;" ::"l"(counter), "r"(value) : "memory");
+}
+
+// `publish` for a counter to which several blocks add one.
+__device__ __forceinline__ void arrive(int* counter) {
+  asm volatile("red.release.gpu.global.add.s32 [%0], 1;" ::"l"(counter) : "memory");
 }
 
 __device__ __forceinline__ int observe(const int* counter) {
@@ -118,6 +132,9 @@ __device__ __forceinline__ std::uint64_t peek(const std::uint64_t* slot) {
   asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(word) : "l"(slot) : "memory");
   return word;
 }
+
+// A value that a counter has had, perhaps not its latest.
+__device__ __forceinline__ int glance(const int* counter) { return __ldcg(counter); }
 
 __device__ __forceinline__ void raise_to(int* largest, int value) { atomicMax(largest, value); }
 

@@ -4,14 +4,14 @@
 // place in shared memory.
 #pragma once
 
-#include "cuda/eigh/divide_and_conquer.cuh"
+#include "cuda/eigh/resident_solver.cuh"
 #include "cuda/eigh/tridiagonal.cuh"
 
 namespace jaxlinalg::cuda {
 
 template <class T, class Tiling>
 struct ResidentSlot {
-  using Solver = DivideAndConquer<Real<T>, Tiling::kRows, Tiling::kThreads / Tiling::kRows>;
+  using Solver = ResidentSolver<Real<T>, Tiling::kRows, Tiling::kThreads / Tiling::kRows>;
 
   union {
     Reflectors<T, Tiling, 1> reflectors;
@@ -55,7 +55,8 @@ __global__ void __launch_bounds__(Tiling::kThreads, Tiling::kBlocks)
   const bool good = finite && converged;
   const bool present = Solver::index() < n;
   R largest = 0;
-  const int place = Solver::sorted_place(values, 0, present ? n : 0, largest);
+  const int place =
+      sorted_place<Tiling::kThreads / kSize>(values, Solver::index(), 0, present ? n : 0, largest);
   if (present && Solver::lane() == 0) {
     R* const sorted = static_cast<R*>(task.buffers.values) + chunk.first * n;
     sorted[good ? place : Solver::index()] =
@@ -98,11 +99,15 @@ __global__ void __launch_bounds__(Tiling::kThreads, Tiling::kBlocks)
 
 template <class T, int kSize, int kRowLanes, int kColGroups, int kBlocks = 1>
 constexpr Route<Eigh> resident_route() {
-  return {"divide and conquer", kSize, kSize, [](const Task<Eigh>& task, Stream stream) {
+  return {"divide and conquer", kSize, kSize,
+          [](const Task<Eigh>& task, Stream stream) {
             using Tiling = cuda::Tiling<kSize, kSize, kRowLanes, kColGroups, kBlocks>;
             const Grid grid =
                 Chunk<typename Tiling::Team, ResidentSlot<T, Tiling>>::grid(task.batch);
             launch<eigh_resident<T, Tiling>>(grid, stream, task);
+          },
+          [](const Eigh&) {
+            return sizeof(ResidentSlot<T, Tiling<kSize, kSize, kRowLanes, kColGroups, kBlocks>>);
           }};
 }
 

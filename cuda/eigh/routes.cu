@@ -1,6 +1,7 @@
 // Which eigh kernel serves which sizes. Compiled once for each JAXLINALG_SCALAR.
 #include <array>
 
+#include "cuda/eigh/blocked.cuh"
 #include "cuda/eigh/implicit_ql.cuh"
 #include "cuda/eigh/resident.cuh"
 
@@ -19,6 +20,7 @@ constexpr auto table() {
         resident_route<T, 32, 4, 8, 16>(),
         resident_route<T, 64, 4, 16, 8>(),
         resident_route<T, 128, 8, 32, 2>(),
+        blocked_eigh_route<T>(),
     };
   } else if constexpr (sizeof(T) == 8) {
     return std::array{
@@ -28,6 +30,7 @@ constexpr auto table() {
         resident_route<T, 32, 4, 16, 8>(),
         resident_route<T, 64, 8, 16, 4>(),
         resident_route<T, 128, 8, 32>(),
+        blocked_eigh_route<T>(),
     };
   } else {
     return std::array{
@@ -36,6 +39,7 @@ constexpr auto table() {
         resident_route<T, 32, 4, 16, 4>(),
         resident_route<T, 64, 8, 32>(),
         resident_route<T, 96, 16, 24>(),
+        blocked_eigh_route<T>(),
     };
   }
 }

@@ -143,11 +143,18 @@ JAXLINALG_INLINE R exact_mass(const Pole<R>* poles, const Clearance<R>* clearanc
       product = clearances[index].above;
       if (index > 0) product *= clearances[index].below * reciprocal(position - poles[0].position);
     }
+    // A term below the rounding error of 1 would be lost on its own, and many such add up.
+    constexpr int kTogether = 32 * kLanes;
+#pragma unroll 1
+    for (int start = 1 + threadIdx.x % kLanes; start < count; start += kTogether) {
+      R excess = 0;
 #pragma unroll 4
-    for (int i = 1 + threadIdx.x % kLanes; i < count; i += kLanes) {
-      const R clearance = *(i > index ? &clearances[i].above : &clearances[i].below);
-      const R term = clearance * quick_reciprocal(fabs(poles[i].position - position));
-      if (i != index) product = fma(product, term, product);
+      for (int i = start; i < smaller(start + kTogether, count); i += kLanes) {
+        const R clearance = *(i > index ? &clearances[i].above : &clearances[i].below);
+        const R term = clearance * quick_reciprocal(fabs(poles[i].position - position));
+        if (i != index) excess += fma(excess, term, term);
+      }
+      product = fma(product, excess, product);
     }
   }
   return lanes_reduce<kLanes>(product, [](R a, R b) { return a * b; });

@@ -197,15 +197,17 @@ void launch_product(const Product<typename Arithmetic::Scalar>& product, Stream 
                      across = ceil_div(product.cols, Shape::kCols);
   const std::int64_t tiles = product.batch * down * across;
 
-  // Enough parts to fill the card, each deep enough to pay for the launch that sums them.
+  // Enough parts to fill the card, each deep enough to pay for the launch that sums them. And never
+  // more than 1024 roundings in a row: with equal terms they all fall the same way.
   constexpr std::int64_t kWorthSplitting = 320, kShallowestPart = 64;
+  constexpr std::int64_t kDeepestPart = 1024 * (Limits<Real<T>>::kSingle ? Arithmetic::kDepth : 1);
   const std::int64_t stride = round_up(product.cols, Pack<T>::kSize);
   const std::int64_t room = product.scratch.batch_stride / (product.rows * stride);
-  const std::int64_t wanted = current_device().multiprocessors * Shape::kBlocks / tiles;
+  const std::int64_t to_fill = current_device().multiprocessors * Shape::kBlocks / tiles;
   const std::int64_t most = product.depth < kWorthSplitting ? 1 : product.depth / kShallowestPart;
+  const std::int64_t wanted = larger(smaller(to_fill, most), ceil_div(product.depth, kDeepestPart));
   const std::int64_t part_depth = round_up(
-      ceil_div(product.depth, larger<std::int64_t>(1, smaller(room, smaller(wanted, most)))),
-      Storage::kDepth);
+      ceil_div(product.depth, larger<std::int64_t>(1, smaller(room, wanted))), Storage::kDepth);
   const auto parts = static_cast<unsigned>(ceil_div(product.depth, part_depth));
 
   TiledProduct<T> tiled{product, static_cast<unsigned>(down), static_cast<unsigned>(across), parts,

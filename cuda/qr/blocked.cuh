@@ -25,9 +25,12 @@ class BlockedQr {
     tau_ = carver_.take<T>(1, p_.reflectors);
     grams_ = carver_.take<T>(p_.q_cols > 0 ? p_.reflectors : block, block);
     weights_ = carver_.take<T>(block, larger(p_.cols, p_.q_cols));
-    scratch_ =
-        carver_.take<T>(1, p_.rows < 256 ? 0 : p_.rows * smaller(p_.cols, p_.reflectors) / 2);
-    if (factors() && !works_in_r()) work_ = carver_.take<T>(p_.rows, p_.cols);
+    scratch_ = carver_.take<T>(1, p_.rows < 256 ? 0 : p_.rows * p_.reflectors / 4);
+    if (!factors() || works_in_r()) return;
+    // Aligning the rows of a narrow matrix would take too much memory.
+    const bool narrow = p_.cols < 8 * Pack<T>::kSize;
+    work_ = narrow ? carver_.take<T>(1, p_.rows * p_.cols) : carver_.take<T>(p_.rows, p_.cols);
+    if (narrow) work_.stride = p_.cols;
   }
 
   std::size_t workspace_per_matrix() const { return carver_.bytes_per_matrix(); }
@@ -63,7 +66,7 @@ class BlockedQr {
     return p_.r_rows == p_.rows && (p_.cols % Pack<T>::kSize == 0 || p_.rows < 2 * kBlock);
   }
 
-  // A single TF32 pass is within the bound of precision="fast" only for large matrices.
+  // One TF32 product is within the bound of precision="fast" only for R, and for large matrices.
   Precision update_precision() const {
     return p_.reflectors >= 1024 ? p_.precision : Precision::kFull;
   }
@@ -107,7 +110,7 @@ class BlockedQr {
       const std::int64_t first = end - kBlock;
       const BlockReflector<T> block = reflectors(compact, tau, first, kBlock);
       if (!factors()) block.compute_gram(stream);
-      block.apply(q.from(first, first), p_.q_cols - first, false, update_precision(), stream);
+      block.apply(q.from(first, first), p_.q_cols - first, false, Precision::kFull, stream);
     }
     sweep(p_.batch, p_.rows, p_.q_cols, Spoil<T>{q, sizes_.words}, stream);
   }

@@ -78,16 +78,6 @@ class PanelStep {
  private:
   JAXLINALG_INLINE static Shared& shared() { return *reinterpret_cast<Shared*>(shared_memory()); }
 
-  JAXLINALG_INLINE static T sum_over_warps(const T (&sums)[kMostPanelWarps][kQrPanel]) {
-    T halves[2] = {};
-#pragma unroll
-    for (int warp = 0; warp < kMostPanelWarps; ++warp) {
-      if (warp % 4 == 0 && warp >= warps()) break;
-      if (warp < warps()) halves[warp % 2] = halves[warp % 2] + sums[warp][lane()];
-    }
-    return halves[0] + halves[1];
-  }
-
   // The pivot row has the slot after the blocks'.
   JAXLINALG_INLINE void exchange(int k) const {
     const Mail mail{&panel_.slots(matrix_, 0, 0)};
@@ -153,17 +143,7 @@ JAXLINALG_INLINE void factor_in_registers(const Panel<T>& panel, std::int64_t ma
         for (int i = 0; i < kSlots; ++i) products[j] = fma(conj(tail[i]), a[i][j], products[j]);
       }
 
-      // Sums over p, halving what a lane keeps each time, until lane j has column j.
-      T kept[2];
-#pragma unroll
-      for (int j = 0; j < 2; ++j) {
-        kept[j] = select(p < 2, products[j], products[j + 2]) +
-                  shuffle_xor(select(p < 2, products[j + 2], products[j]), 16);
-      }
-      const bool even = p % 2 == 0;
-      const auto update = step.finish(
-          k, select(even, kept[0], kept[1]) + shuffle_xor(select(even, kept[1], kept[0]), 8));
-
+      const auto update = step.finish(k, lanes_scatter_sums<8>(products));
       to_vector = select(c == k % 8, update.to_vector, to_vector);
 #pragma unroll
       for (int j = stage; j < 4; ++j) {

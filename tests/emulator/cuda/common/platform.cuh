@@ -107,6 +107,11 @@ inline void wait_for_copies() {
   wait_for_copy_groups<0>();
 }
 
+template <class Sixteen>
+Sixteen load_uncached(const Sixteen* global) {
+  return *global;
+}
+
 inline void prefetch(const void*) {}
 inline int fetch_increment(int* counter) { return (*counter)++; }
 inline void raise_to(int* largest, int value) { *largest = std::max(*largest, value); }
@@ -116,11 +121,14 @@ inline void publish(int* counter, int value) {
   emulator::bring_news();
 }
 
+inline void arrive(int* counter) { publish(counter, *counter + 1); }
+
 inline void post(std::uint64_t* slot, std::uint64_t word) {
   *slot = word;
   emulator::bring_news();
 }
 
+inline int glance(const int* counter) { return *counter; }
 inline int observe(const int* counter) { return *counter; }
 inline std::uint64_t peek(const std::uint64_t* slot) { return *slot; }
 inline void let_others_run() { emulator::wait_for_news(); }

@@ -1,0 +1,160 @@
+// The steps of one merge of Cuppen's divide and conquer, wherever its arrays are kept.
+//
+// A merge solves D + rho z z^T, where D has the eigenvalues of two halves and z the rows of their
+// eigenvectors that meet at the tear. kLanes adjacent lanes work on each eigenvalue.
+#pragma once
+
+#include "cuda/common/scaling.cuh"
+#include "cuda/eigh/secular.cuh"
+
+namespace jaxlinalg::cuda {
+
+// Rows and columns [begin, end), torn before `middle`.
+struct Span {
+  int begin, middle, end;
+};
+
+// Where d[index] goes when d[begin, end) is sorted. Raises `largest` to every magnitude there.
+template <int kLanes, class R>
+JAXLINALG_INLINE int sorted_place(const R* d, int index, int begin, int end, R& largest) {
+  const R value = begin < end ? d[index] : 0;
+  int before = 0;
+#pragma unroll 4
+  for (int i = begin + threadIdx.x % kLanes; i < end; i += kLanes) {
+    before += d[i] < value || (d[i] == value && i < index);
+    largest = larger(largest, fabs(d[i]));
+  }
+  largest = lanes_max<kLanes>(largest);
+  return begin + lanes_sum<kLanes>(before);
+}
+
+// An eigenvalue of one of the halves, in sorted order. Deflation decides what becomes of it.
+//  - With a negligible z it is dropped: its eigenvector stays.
+//  - The first of a run of nearly equal ones yields a root.
+//  - A later one yields the combination of the run so far that is orthogonal to z.
+template <class R>
+struct alignas(16) Entry {
+  R value, z;
+  R run_mass = 0;  // the sum of z^2 over the run before this entry
+  short pole = -1, start = 0;
+
+  JAXLINALG_INLINE bool dropped() const { return pole < 0; }
+  JAXLINALG_INLINE bool has_root(int place) const { return pole >= 0 && start == place; }
+};
+
+// The tear's coupling, with the merge scaled so that its largest number is about one.
+template <class R>
+struct Tear {
+  Scale<R> scale;
+  R coupling, tolerance;
+
+  JAXLINALG_INLINE static Tear scaled(R coupling, R largest_value) {
+    const R largest = larger(largest_value, fabs(coupling));
+    const auto scale = Scale<R>::to(0, magnitude(largest));
+    return {scale, coupling * scale.factor(), Limits<R>::kEpsilon * (largest * scale.factor())};
+  }
+
+  JAXLINALG_INLINE Entry<R> entry(R value, bool upper_half, R first_row, R last_row) const {
+    return {value * scale.factor(), upper_half ? last_row : coupling < 0 ? -first_row : first_row};
+  }
+};
+
+// LAPACK's two tests (xLAED2) on the entries in order. A run of close values becomes a single pole.
+template <class R>
+struct Deflation {
+  R rho, tolerance;
+  int count = 0, start = 0;
+  R position = 0, mass = 0, total = 0;
+
+  // Unless it drops the entry, it has changed the last pole.
+  JAXLINALG_INLINE void take(Entry<R>& entry, int place) {
+    if (!(rho * fabs(entry.z) > tolerance)) return;
+    const R square = entry.z * entry.z, joined = square + mass, gap = entry.value - position;
+    // Both sides are over the tolerance, or their products of small numbers would underflow.
+    const R apart = gap * entry.z * quick_reciprocal(tolerance);
+    entry.run_mass = mass;
+    if (count > 0 && apart * apart * mass <= joined * joined) {
+      const R shift = gap * (square * quick_reciprocal(joined));
+      entry.value -= shift;
+      position += shift;
+      mass = joined;
+    } else {
+      ++count;
+      start = place;
+      position = entry.value;
+      mass = square;
+    }
+    entry.pole = count - 1;
+    entry.start = start;
+    total += square;
+  }
+
+  JAXLINALG_INLINE Pole<R> last_pole() const { return {position, rho * mass}; }
+
+  // The margin covers the rounding of this sum, which must bound the last root.
+  JAXLINALG_INLINE R total_mass(int entries) const {
+    return rho * total * (1 + entries * Limits<R>::kEpsilon);
+  }
+};
+
+// An old eigenvalue, in its column's order, as the new eigenvectors need it. `edge` is the entry of
+// its eigenvector that lies at an end of the merged span.
+template <class R>
+struct alignas(16) Source {
+  R pole, weight, z, edge;
+};
+
+// A new eigenvector, in the basis of the old ones, before normalisation.
+template <class R>
+struct Combination {
+  Root<R> root;
+  R z, own;
+  int start, place;
+
+  JAXLINALG_INLINE static Combination of(const Entry<R>& entry, int place, const Root<R>& root) {
+    const R own = entry.has_root(place) ? 0 : entry.dropped() ? 1 : -entry.run_mass;
+    return {root, entry.z, own, entry.dropped() ? place : entry.start, place};
+  }
+
+  JAXLINALG_INLINE R coefficient(const Source<R>& source, int source_place) const {
+    const R secular = source.weight * quick_reciprocal(root.distance_to(source.pole));
+    const R rotated = within(source_place - start, place - start) ? source.z * z : 0;
+    return own == 0 ? secular : source_place == place ? own : rotated;
+  }
+};
+
+// What deflation leaves of a merge. All lanes of a warp must call its functions.
+template <class R, int kLanes>
+struct SecularEquation {
+  const Pole<R>* poles;
+  Clearance<R>* clearances;
+  int count;
+
+  // The entry's root, if it has one, whose distances to the poles beside it are noted.
+  JAXLINALG_INLINE Root<R> solve(const Entry<R>& entry, int place, R total_mass) const {
+    const int below = entry.has_root(place) ? entry.pole : -1, above = below + 1;
+    const Root<R> found = find_root<kLanes>(poles, count, below, total_mass);
+    if (below >= 0 && threadIdx.x % kLanes == 0) {
+      clearances[below].above = -found.distance_to(poles[below].position);
+      if (above < count) clearances[above].below = found.distance_to(poles[above].position);
+    }
+    return found;
+  }
+
+  // Needs the notes of all roots.
+  JAXLINALG_INLINE Source<R> source(const Entry<R>& entry, R edge) const {
+    constexpr R kFarAway = 1024;  // from every root
+    const R mass = exact_mass<kLanes>(poles, clearances, count, entry.pole);
+    if (entry.dropped()) return {kFarAway, 0, 0, edge};
+    const Pole<R> pole = poles[entry.pole];
+    return {pole.position, root(mass * reciprocal(pole.mass)) * entry.z, entry.z, edge};
+  }
+};
+
+template <class R>
+JAXLINALG_INLINE R merged_value(const Entry<R>& entry, int place, const Root<R>& root,
+                                Scale<R> scale) {
+  return (entry.has_root(place) ? root.origin + root.offset : entry.value) * scale.inverse();
+}
+
+}  // namespace jaxlinalg::cuda

@@ -1,0 +1,251 @@
+// The kernels of divide and conquer in global memory. Each works on one level of all trees at once.
+#pragma once
+
+#include "cuda/common/sweep.cuh"
+#include "cuda/eigh/resident_solver.cuh"
+
+namespace jaxlinalg::cuda {
+
+constexpr int kLargestLeaf = 64;
+constexpr int kMergeLanes = 4, kMergeThreads = 128;
+
+// A tree's nodes at this level are `width` wide, but for the last ones, which end at n or are
+// empty. Their eigenvectors are stored width x width, node after node, and are zero beyond n.
+template <class R>
+struct Level {
+  struct Node {
+    Tear<R> tear;
+    R total_mass;
+    int poles;
+  };
+
+  // What there is for each eigenvalue, by its place in sorted order or by its column.
+  struct Place {
+    Root<R> root;
+    int column;
+  };
+  struct Column {
+    Combination<R> combination;
+    R normaliser;
+  };
+
+  int n, width;
+  bool last;  // then the columns are made in increasing order
+  Matrices<R> d, e, first_row, last_row, sorted;
+  Matrices<int> failed, place_of;
+  Matrices<Node> nodes;
+  Matrices<Entry<R>> entries;
+  Matrices<Pole<R>> poles;
+  Matrices<Clearance<R>> clearances;
+  Matrices<Place> places;
+  Matrices<Source<R>> sources;
+  Matrices<Column> columns;
+  Matrices<R> leaf_vectors;  // null for eigenvalues alone
+
+  __host__ __device__ int live_nodes() const { return ceil_div(n, width); }
+
+  JAXLINALG_INLINE Span span(int node) const {
+    return {node * width, smaller(node * width + width / 2, n), smaller((node + 1) * width, n)};
+  }
+};
+
+template <class R>
+struct LeafStorage {
+  using Solver = ResidentSolver<R, kLargestLeaf, 2>;
+  typename Solver::Vectors vectors;
+  Solver solver;
+  R d[kLargestLeaf], e[kLargestLeaf];
+};
+
+template <class R>
+__global__ void __launch_bounds__(2 * kLargestLeaf, 32 / sizeof(R)) solve_leaves(Level<R> level) {
+  LeafStorage<R>& own = *reinterpret_cast<LeafStorage<R>*>(shared_memory());
+  const std::int64_t matrix = blockIdx.x / level.live_nodes();
+  const Span leaf = level.span(blockIdx.x % level.live_nodes());
+  const int size = leaf.end - leaf.begin, i = threadIdx.x, index = leaf.begin + i;
+  if (i < size) {
+    own.e[i] = index + 1 < level.n ? level.e(matrix, 0, index) : 0;
+    own.d[i] = level.d(matrix, 0, index);
+    if (i == 0 && index > 0) own.d[i] -= fabs(level.e(matrix, 0, index - 1));
+    if (i == size - 1) own.d[i] -= fabs(own.e[i]);
+  }
+  sync_block();
+  const bool vectors = level.leaf_vectors.data;
+  const bool converged =
+      own.solver.solve(own.d, own.e, size, vectors ? &own.vectors : nullptr, true);
+  if (!converged && i == 0) raise_to(&level.failed(matrix, 0, 0), 1);
+  if (i < size) {
+    level.d(matrix, 0, index) = own.d[i];
+    level.first_row(matrix, 0, index) = own.solver.first_row[i];
+    level.last_row(matrix, 0, index) = own.solver.last_row[i];
+  }
+  if (!vectors) return;
+  for_each_in_window<2 * kLargestLeaf>(&level.leaf_vectors(matrix, leaf.begin, 0), level.width,
+                                       size, level.width, [&](int row, int col, R& element) {
+                                         element = col < size ? own.vectors.columns[col][row] : 0;
+                                       });
+}
+
+// The eigenvalue that the caller's lanes work on. Beyond n, its span is empty.
+template <class R>
+struct MergeTask {
+  static constexpr int kPerBlock = kMergeThreads / kMergeLanes;
+  std::int64_t matrix;
+  int index, node;
+  Span span;
+  bool present, writes;
+
+  JAXLINALG_INLINE explicit MergeTask(const Level<R>& level) {
+    const int blocks = ceil_div(level.n, kPerBlock);
+    matrix = blockIdx.x / blocks;
+    index = blockIdx.x % blocks * kPerBlock + threadIdx.x / kMergeLanes;
+    present = index < level.n;
+    writes = present && threadIdx.x % kMergeLanes == 0;
+    if (!present) index = 0;
+    node = index / level.width;
+    span = present ? level.span(node) : Span{0, 0, 0};
+  }
+
+  template <class T>
+  JAXLINALG_INLINE T* operator[](const Matrices<T>& array) const {
+    return &array(matrix, 0, 0);
+  }
+
+  JAXLINALG_INLINE SecularEquation<R, kMergeLanes> equation(const Level<R>& level) const {
+    return {(*this)[level.poles] + span.begin, (*this)[level.clearances] + span.begin,
+            (*this)[level.nodes][node].poles};
+  }
+
+  JAXLINALG_INLINE Entry<R> entry(const Level<R>& level) const {
+    return present ? (*this)[level.entries][index] : Entry<R>{};
+  }
+};
+
+template <class R>
+__global__ void __launch_bounds__(kMergeThreads) sort_halves(Level<R> level) {
+  const MergeTask<R> own(level);
+  const int i = own.index;
+  R largest = 0;
+  const int place =
+      sorted_place<kMergeLanes>(own[level.d], i, own.span.begin, own.span.end, largest);
+  if (!own.writes) return;
+  const auto tear =
+      Tear<R>::scaled(own.span.middle < level.n ? own[level.e][own.span.middle - 1] : 0, largest);
+  own[level.entries][place] = tear.entry(own[level.d][i], i < own.span.middle,
+                                         own[level.first_row][i], own[level.last_row][i]);
+  own[level.places][place].column = i;
+  own[level.place_of][i] = place;
+  if (i == own.span.begin) own[level.nodes][own.node].tear = tear;
+}
+
+// A warp for each node. Every lane follows the whole scan, and keeps the result for its own entry.
+template <class R>
+__global__ void __launch_bounds__(kWarp) deflate_nodes(Level<R> level) {
+  const std::int64_t matrix = blockIdx.x / level.live_nodes();
+  const int index = blockIdx.x % level.live_nodes(), lane = threadIdx.x;
+  const Span span = level.span(index);
+  auto& node = level.nodes(matrix, 0, index);
+  Entry<R>* const entries = &level.entries(matrix, 0, 0);
+  Pole<R>* const poles = &level.poles(matrix, 0, span.begin);
+  const auto fetch = [&](int i) { return i < span.end ? entries[i] : Entry<R>{}; };
+
+  Deflation<R> deflation{fabs(node.tear.coupling), node.tear.tolerance};
+  Entry<R> next = fetch(span.begin + lane);
+#pragma unroll 1
+  for (int start = span.begin; start < span.end; start += kWarp) {
+    const Entry<R> given = next;
+    Entry<R> own = given;
+    next = fetch(start + kWarp + lane);
+#pragma unroll 8
+    for (int i = 0; i < kWarp; ++i) {
+      Entry<R> entry{shuffle(given.value, i, kWarp), shuffle(given.z, i, kWarp)};
+      deflation.take(entry, start + i);
+      if (lane == i) own = entry;
+      if (lane == 0 && !entry.dropped()) poles[entry.pole] = deflation.last_pole();
+    }
+    if (start + lane < span.end) entries[start + lane] = own;
+  }
+  if (lane != 0) return;
+  node.poles = deflation.count;
+  node.total_mass = deflation.total_mass(span.end - span.begin);
+}
+
+template <class R>
+__global__ void __launch_bounds__(kMergeThreads) find_roots(Level<R> level) {
+  const MergeTask<R> own(level);
+  const auto& node = own[level.nodes][own.node];
+  const Entry<R> entry = own.entry(level);
+  const Root<R> root = own.equation(level).solve(entry, own.index, node.total_mass);
+  if (!own.writes) return;
+  own[level.places][own.index].root = root;
+  own[level.d][own.index] = merged_value(entry, own.index, root, node.tear.scale);
+  if (!root.converged) raise_to(own[level.failed], 1);
+}
+
+template <class R>
+__global__ void __launch_bounds__(kMergeThreads) weigh_sources(Level<R> level) {
+  const MergeTask<R> own(level);
+  const int column = own[level.places][own.index].column;
+  const R edge = own[column < own.span.middle ? level.first_row : level.last_row][column];
+  const Source<R> source = own.equation(level).source(own.entry(level), edge);
+  if (own.writes) own[level.sources][column] = source;
+}
+
+// The new eigenvectors' norms and edges. At the last level, their order instead of their edges.
+template <class R>
+__global__ void __launch_bounds__(kMergeThreads) finish_columns(Level<R> level) {
+  const MergeTask<R> own(level);
+  int column = own.index;
+  if (level.last) {
+    R largest = 0;
+    column = sorted_place<kMergeLanes>(own[level.d], own.index, 0, own.span.end, largest);
+    if (own.writes) own[level.sorted][column] = own[level.d][own.index];
+    if (!level.leaf_vectors.data) return;
+  }
+  const auto combination =
+      Combination<R>::of(own.entry(level), own.index, own[level.places][own.index].root);
+  R square = 0, first = 0, last = 0;
+#pragma unroll 4
+  for (int i = own.span.begin + threadIdx.x % kMergeLanes; i < own.span.end; i += kMergeLanes) {
+    const Source<R> source = own[level.sources][i];
+    const R coefficient = combination.coefficient(source, own[level.place_of][i]);
+    square = add_square(square, coefficient);
+    if (i < own.span.middle) first = fma(source.edge, coefficient, first);
+    if (i >= own.span.middle) last = fma(source.edge, coefficient, last);
+  }
+  const R normaliser = inverse_root(lanes_sum<kMergeLanes>(square));
+  first = lanes_sum<kMergeLanes>(first) * normaliser;
+  last = lanes_sum<kMergeLanes>(last) * normaliser;
+  if (!own.writes) return;
+  own[level.columns][column] = {combination, normaliser};
+  own[level.first_row][column] = first;
+  own[level.last_row][column] = last;
+}
+
+// The new eigenvectors in the basis of the old ones, for a sweep of `width` columns.
+template <class R>
+struct WriteCombinations {
+  static constexpr int kRows = 16;
+  Level<R> level;
+  Matrices<R> target;
+
+  JAXLINALG_INLINE void operator()(const Run<kRows>& run) const {
+    // A width is a multiple of 8, so half a run stays in one node.
+#pragma unroll
+    for (int half = 0; half < kRows; half += kRows / 2) {
+      const int top = static_cast<int>(run.top) + half;
+      const int column = top / level.width * level.width + static_cast<int>(run.col);
+      const auto own = level.columns(run.matrix, 0, smaller(column, level.n - 1));
+      Run<kRows / 2>{run.matrix, top, run.col, run.rows - half}.map(
+          [&](std::int64_t row) {
+            const int i = smaller(static_cast<int>(row), level.n - 1);
+            const R entry = own.combination.coefficient(level.sources(run.matrix, 0, i),
+                                                        level.place_of(run.matrix, 0, i));
+            return row < level.n && column < level.n ? entry * own.normaliser : 0;
+          },
+          [&](std::int64_t row, R entry) { target(run.matrix, row, run.col) = entry; });
+    }
+  }
+};
+
+}  // namespace jaxlinalg::cuda
