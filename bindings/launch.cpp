@@ -140,6 +140,10 @@ class Launch {
               "an array does not have the planned dtype and size");
       require(tensor.data && is_compact(tensor), "an array is not compact, or has no memory");
       placed.addresses[i] = static_cast<char*>(tensor.data) + tensor.byte_offset;
+      // The kernels load a complex number in one access.
+      const auto address = reinterpret_cast<std::uintptr_t>(placed.addresses[i]);
+      require(tensor.device.device_type == kDLCPU || address % (type.dlpack.bits / 8) == 0,
+              "an array's address is not a multiple of its element size");
     }
     return placed;
   }

@@ -42,7 +42,8 @@ struct Request {
       if (!takes(route)) continue;
       if (route.shared_bytes && route.shared_bytes(problem) > device.shared_bytes) continue;
       if (route.algorithm == device.preferred_route) return route;
-      if (!chosen && (!route.suits || route.suits(problem, device))) chosen = &route;
+      if (!chosen && rows >= route.least_rows && (!route.suits || route.suits(problem, device)))
+        chosen = &route;
     }
     if (chosen) return *chosen;
     throw Unsupported("the GPU kernels take matrices up to " +
@@ -58,6 +59,7 @@ struct Request {
     if (!chosen.workspace_per_matrix && !chosen.suits) return plan;
     for (const Route<Problem>& route : routes) {
       if (!takes(route) || !route.workspace_per_matrix) continue;
+      if (rows < route.least_rows && &route != &chosen) continue;
       plan.workspace_per_matrix =
           std::max(plan.workspace_per_matrix, route.workspace_per_matrix(problem));
     }

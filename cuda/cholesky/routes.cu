@@ -16,9 +16,11 @@ inline bool few(const Cholesky& p, const Device& device) {
   return p.batch * p.n <= 192 * device.multiprocessors;
 }
 
+constexpr int kLeastHuge = 3072;
+
 // Long sums, and enough of them to hide a slower chain: larger tiles need less of the L2 cache.
 inline bool huge(const Cholesky& p, const Device& device) {
-  return p.n >= 3072 && elements(p) >= 720'000 * device.multiprocessors;
+  return elements(p) >= 720'000 * device.multiprocessors;
 }
 
 // One product of halves is within the bound of precision="fast" from n = 512, and gains nothing
@@ -47,8 +49,8 @@ constexpr auto table() {
         resident_route<T, 64, 1, 20>(),
         resident_route<T, 128, 2, 8>(),
         resident_route<T, 224, 8, 2>(),
-        tiled_route<SingleHalf, Huge>("large tiles, one product").when(huge_and_fast),
-        tiled_route<SplitHalf, Huge>("large tiles").when(huge),
+        tiled_route<SingleHalf, Huge>("large tiles, one product").when(huge_and_fast, kLeastHuge),
+        tiled_route<SplitHalf, Huge>("large tiles").when(huge, kLeastHuge),
         tiled_route<SingleHalf, JobShape<64, 2, 32, 32, 2, 3, 2>>("tiles, one product").when(fast),
         tiled_route<SplitHalf, JobShape<64, 2, 32, 32, 4, 3, 1>>("tiles for few").when(few),
         tiled_route<SplitHalf, JobShape<64, 2, 32, 64, 1, 3, 3>>("tiles"),
