@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -85,8 +86,9 @@ def convert(operands: Sequence[Tensor], signature: Signature) -> list[Tensor]:
 
 
 def _prepare(operation: Operation, signature: Signature, device: torch.device) -> _Prepared:
-    launch = _backends.plan(operation, signature, device.type)
     gpu = device.index if device.type == "cuda" else None
+    with nullcontext() if gpu is None else torch.cuda.device(gpu):  # The route depends on the card.
+        launch = _backends.plan(operation, signature, device.type)
     if _backends.load(device.type).accepts_exchange_api(_EXCHANGE_API):
         start = functools.partial(launch.run_exchanged, _EXCHANGE_API)
     else:

@@ -1,0 +1,79 @@
+"""Print where the GPU spends the time of one call: in each phase, and in each kernel of it.
+
+python -m benchmarks.phases eigh 640x512 8x2048:f64
+"""
+
+import argparse
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+import jaxlinalg
+from benchmarks.cases import Case
+
+# A phase lasts from a kernel named here to the next such kernel.
+_STARTS = {
+    "reduce_panel": "reduction",
+    "solve_leaves": "divide and conquer",
+    "ReportEigenvalues": "back-transform",
+    "factor_panel": "factorization",
+    "cholesky_": "factorization",
+    "_in_registers": "factorization",
+    "eigh_": "factorization",
+}
+
+Launches = Iterable[tuple[str, float]]
+
+
+def _short_name(kernel: str) -> str:
+    names = re.findall(r"cuda::(\w+)", kernel) or [kernel]
+    return str(names[1] if names[0] == "sweep_matrices" else names[0])
+
+
+def by_phase(launches: Launches) -> dict[str, Counter[str]]:
+    """Nanoseconds in each kernel of each phase, from names and microseconds in launch order."""
+    phases: dict[str, Counter[str]] = defaultdict(Counter)
+    phase = "preparation"
+    for kernel, microseconds in launches:
+        name = _short_name(kernel)
+        phase = next((new for start, new in _STARTS.items() if start in name), phase)
+        if name == "SetDiagonal" and phase == "factorization":
+            phase = "forming Q"
+        phases[phase][name] += round(1000 * microseconds)
+    return phases
+
+
+def _trace(case: Case) -> Launches:
+    function, a = getattr(jaxlinalg, case.op), torch.from_numpy(case.make_input()).cuda()
+    function(a)
+    torch.cuda.synchronize()
+    with profile(activities=[ProfilerActivity.CUDA]) as profiler:
+        function(a)
+        torch.cuda.synchronize()
+    events = sorted(profiler.events(), key=lambda event: event.time_range.start)
+    return [(e.name, e.time_range.elapsed_us()) for e in events if "jaxlinalg::" in e.name]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("op", choices=("cholesky", "qr", "geqrf", "eigh", "eigvalsh"))
+    parser.add_argument("cases", nargs="+", help="BATCHxN or BATCHxROWSxCOLS, then maybe :DTYPE")
+    args = parser.parse_args()
+    try:
+        cases = [Case.parse(args.op, text) for text in args.cases]
+    except ValueError as error:
+        parser.error(str(error))
+    if not torch.cuda.is_available():
+        parser.error("phases are those of the GPU kernels, and PyTorch finds no GPU")
+    for case in cases:
+        print(case)
+        for phase, kernels in by_phase(_trace(case)).items():
+            parts = ", ".join(f"{name} {time / 1e6:.3f}" for name, time in kernels.most_common())
+            print(f"  {phase:18} {kernels.total() / 1e6:8.3f} ms: {parts}")
+
+
+if __name__ == "__main__":
+    main()

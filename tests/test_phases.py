@@ -1,0 +1,24 @@
+"""The benchmark's split of a call into phases."""
+
+from benchmarks.phases import by_phase
+
+
+def test_a_product_counts_for_the_phase_that_it_follows():
+    def kernel(name, argument="float"):
+        return f"void jaxlinalg::cuda::{name}<{argument}>(jaxlinalg::cuda::Task)"
+
+    phases = by_phase(
+        [
+            (kernel("sweep_matrices", "jaxlinalg::cuda::SetDiagonal<int>"), 1),
+            (kernel("reduce_panel"), 2),
+            (kernel("multiply_tiles"), 3),
+            (kernel("reduce_panel"), 4),
+            (kernel("solve_leaves"), 5),
+            (kernel("multiply_tiles"), 6),
+        ]
+    )
+    assert phases == {
+        "preparation": {"SetDiagonal": 1000},
+        "reduction": {"reduce_panel": 6000, "multiply_tiles": 3000},
+        "divide and conquer": {"solve_leaves": 5000, "multiply_tiles": 6000},
+    }
