@@ -21,7 +21,7 @@ _STARTS = {
     "ReportEigenvalues": "back-transform",
     "factor_panel": "factorization",
     "cholesky_": "factorization",
-    "_in_registers": "factorization",
+    "qr_in_registers": "factorization",
     "eigh_": "factorization",
 }
 
@@ -39,7 +39,7 @@ def by_phase(launches: Launches) -> dict[str, Counter[str]]:
     phase = "preparation"
     for kernel, microseconds in launches:
         name = _short_name(kernel)
-        phase = next((new for start, new in _STARTS.items() if start in name), phase)
+        phase = next((new for start, new in _STARTS.items() if name.startswith(start)), phase)
         if name == "SetDiagonal" and phase == "factorization":
             phase = "forming Q"
         phases[phase][name] += round(1000 * microseconds)

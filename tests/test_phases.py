@@ -14,11 +14,12 @@ def test_a_product_counts_for_the_phase_that_it_follows():
             (kernel("multiply_tiles"), 3),
             (kernel("reduce_panel"), 4),
             (kernel("solve_leaves"), 5),
+            (kernel("weigh_sources"), 7),
             (kernel("multiply_tiles"), 6),
         ]
     )
     assert phases == {
         "preparation": {"SetDiagonal": 1000},
         "reduction": {"reduce_panel": 6000, "multiply_tiles": 3000},
-        "divide and conquer": {"solve_leaves": 5000, "multiply_tiles": 6000},
+        "divide and conquer": {"solve_leaves": 5000, "weigh_sources": 7000, "multiply_tiles": 6000},
     }

@@ -205,13 +205,21 @@ __global__ void __launch_bounds__(kMergeThreads) finish_columns(Level<R> level) 
   const auto combination =
       Combination<R>::of(own.entry(level), own.index, own[level.places][own.index].root);
   R square = 0, first = 0, last = 0;
+  // In pieces, or the squares that follow a large one would be lost.
+  constexpr int kTogether = 32 * kMergeLanes;
+#pragma unroll 1
+  for (int start = own.span.begin + threadIdx.x % kMergeLanes; start < own.span.end;
+       start += kTogether) {
+    R piece = 0;
 #pragma unroll 4
-  for (int i = own.span.begin + threadIdx.x % kMergeLanes; i < own.span.end; i += kMergeLanes) {
-    const Source<R> source = own[level.sources][i];
-    const R coefficient = combination.coefficient(source, own[level.place_of][i]);
-    square = add_square(square, coefficient);
-    if (i < own.span.middle) first = fma(source.edge, coefficient, first);
-    if (i >= own.span.middle) last = fma(source.edge, coefficient, last);
+    for (int i = start; i < smaller(start + kTogether, own.span.end); i += kMergeLanes) {
+      const Source<R> source = own[level.sources][i];
+      const R coefficient = combination.coefficient(source, own[level.place_of][i]);
+      piece = add_square(piece, coefficient);
+      if (i < own.span.middle) first = fma(source.edge, coefficient, first);
+      if (i >= own.span.middle) last = fma(source.edge, coefficient, last);
+    }
+    square += piece;
   }
   const R normaliser = inverse_root(lanes_sum<kMergeLanes>(square));
   first = lanes_sum<kMergeLanes>(first) * normaliser;

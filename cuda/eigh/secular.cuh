@@ -49,9 +49,11 @@ JAXLINALG_INLINE SecularSums<R> evaluate_secular(const Pole<R>* poles, int count
 // two poles, or with `beyond` on the origin's other side.
 template <class R>
 JAXLINALG_INLINE R solve_two_poles(R value, R offset, R gap, R near, R far, bool beyond) {
-  const R c =
-      gap * (value + near * quick_reciprocal(offset) - far * quick_reciprocal(gap - offset));
-  const R sum = c + near + far, difference = c - near + far;
+  // The sum c + near + far is formed so that `far` does not cancel when the offset is small.
+  const R without_near = gap * fma(near, quick_reciprocal(offset), value);
+  const R far_term = far * quick_reciprocal(gap - offset);
+  const R c = fma(-gap, far_term, without_near), rest = fma(-offset, far_term, without_near);
+  const R sum = rest + near, difference = rest - near;
   const R radical = root(fma(difference, difference, 4 * near * far)) * (beyond ? -1 : 1);
   const bool alike = (sum < 0) == beyond;
   return gap *
@@ -81,8 +83,7 @@ JAXLINALG_INLINE Root<R> find_root(const Pole<R>* poles, int count, int index, R
         evaluate_secular<kLanes>(poles, active ? count : 0, origin.position, offset);
     if (!active) continue;
 
-    R near, far;
-    bool settled;
+    R near, far, tolerance = kEpsilon * size;
     if (step == 0) {
       if (!last && value < 0) {  // The root is in the upper half.
         const Pole<R> lower = origin;
@@ -93,7 +94,6 @@ JAXLINALG_INLINE Root<R> find_root(const Pole<R>* poles, int count, int index, R
       }
       near = origin.mass;
       far = other.mass;
-      settled = fabs(value) <= kEpsilon * size;
     } else {
       const R slope = left_slope + right_slope;
       if (step > 1 && (value < 0) == (previous < 0) && 10 * fabs(value) > fabs(previous)) {
@@ -103,24 +103,25 @@ JAXLINALG_INLINE Root<R> find_root(const Pole<R>* poles, int count, int index, R
       const R far_slope = fixed_weight ? slope : gap > 0 ? right_slope : left_slope;
       near = fma(near_slope * offset, offset, origin.mass);
       far = far_slope * (gap - offset) * (gap - offset);
-      settled = fabs(value) <= kEpsilon * fma(fabs(offset), slope, size);
+      tolerance += kEpsilon * fabs(offset) * slope;
     }
     previous = value;
     ((value < 0) == (offset < 0) ? high : low) = fabs(offset);
 
-    // The first model ignores the other poles' slope, so it cannot polish a root.
-    R next = settled && step == 0 ? offset : solve_two_poles(value, offset, gap, near, far, last);
-    settled = settled || fabs(next - offset) <= kEpsilon * fabs(offset) ||
-              high - low <= 2 * kEpsilon * high;
+    // Only a point where f was evaluated is accepted: a last step on trust can be far off.
+    const R next = solve_two_poles(value, offset, gap, near, far, last);
+    const bool stalled = fabs(next - offset) <= kEpsilon * fabs(offset);
+    active = fabs(value) > (stalled ? 8 : 1) * tolerance && high - low > 2 * kEpsilon * high;
+    if (!active) continue;
     const R distance = offset < 0 ? -next : next;
-    if (!(low < distance && distance < high)) {
+    if (low < distance && distance < high) {
+      offset = next;
+    } else {
       const R middle = 4 * low > high ? (low + high) / 2
                        : low > 0      ? root(low) * root(high)
                                       : high / 8;
-      next = settled ? offset : copysign(middle, offset);
+      offset = copysign(middle, offset);
     }
-    offset = next;
-    active = !settled;
   }
   return {origin.position, offset, !active};
 }
