@@ -63,7 +63,8 @@ def test_a_numpyro_model_with_a_multivariate_normal(device, compare):
     def model():
         length = numpyro.sample("length", distributions.LogNormal())
         covariance = jax.numpy.exp(-abs(np.arange(3) - np.arange(3)[:, None]) / length)
-        numpyro.sample("data", distributions.MultivariateNormal(0, covariance), obs=data)
+        normal = distributions.MultivariateNormal(0, covariance, validate_args=True)
+        numpyro.sample("data", normal, obs=data)
 
     def fit():
         guide = infer.autoguide.AutoNormal(model)
