@@ -1,0 +1,53 @@
+// The tensor cores' product for bfloat16, in the layout of mma.cuh. tests/emulator/ replaces it.
+//
+// A word is a pair of bfloat16 numbers, the first in its low half. When the words come from
+// load_four_words, lane 4g + t has depths 2t and 2t + 1 in its first word, and 8 more in its
+// second. So two adjacent results c and d, packed, are the left operand of a further product: top =
+// {(c[0], c[1]), (d[0], d[1])} and bottom = {(c[2], c[3]), (d[2], d[3])}.
+#pragma once
+
+#include "cuda/common/mma.cuh"
+
+namespace jaxlinalg::cuda {
+
+__device__ __forceinline__ void mma_bf16(float (&c)[4], const unsigned* top, const unsigned* bottom,
+                                         const unsigned* right) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+      "{%0,%1,%2,%3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(top[0]), "r"(bottom[0]), "r"(top[1]), "r"(bottom[1]), "r"(right[0]), "r"(right[1]));
+}
+
+// load_four_words, with each array read as an 8 x 8 matrix of 16-bit numbers, and transposed. Lane
+// l passes the address of row l % 8 of matrix l / 8. Lane 4g + t gets rows 2t and 2t + 1 of column
+// g.
+__device__ __forceinline__ void load_four_words_transposed(const unsigned* address, unsigned& first,
+                                                           unsigned& second, unsigned& third,
+                                                           unsigned& fourth) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(first), "=r"(second), "=r"(third), "=r"(fourth)
+               : "r"(static_cast<unsigned>(__cvta_generic_to_shared(address)))
+               : "memory");
+}
+
+// Rounds two floats to a word, to nearest even.
+__device__ __forceinline__ unsigned pack_bf16(float first, float second) {
+  unsigned word;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first));
+  return word;
+}
+
+__device__ __forceinline__ float first_bf16(unsigned word) { return __uint_as_float(word << 16); }
+
+__device__ __forceinline__ float second_bf16(unsigned word) {
+  return __uint_as_float(word & 0xffff0000u);
+}
+
+// 2^x within 2^-22, from the special function unit. Subnormal results become zero.
+__device__ __forceinline__ float estimate_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+}  // namespace jaxlinalg::cuda
