@@ -20,11 +20,12 @@ struct Unscaled {
   JAXLINALG_INLINE static Stored encode(const T* quarter, float) { return load_pack(quarter); }
 };
 
-// Adds to `c` the small sum that `terms` accumulates from zero. The tensor cores truncate, which
-// would bias a long sum, so that is left to ordinary additions.
-template <class Terms>
-JAXLINALG_INLINE void add_rounded(float (&c)[4], Terms terms) {
-  float sum[4] = {};
+// Adds to `c` the small sum that `terms` accumulates from zero. The tensor cores truncate in single
+// precision, and in double they round after every term. Either would bias a long sum, so that is
+// left to ordinary additions.
+template <class R, class Terms>
+JAXLINALG_INLINE void add_rounded(R (&c)[4], Terms terms) {
+  R sum[4] = {};
   terms(sum);
 #pragma unroll
   for (int i = 0; i < 4; ++i) c[i] += sum[i];
@@ -89,7 +90,7 @@ struct Float64 : Unscaled<double> {
 
   JAXLINALG_INLINE static void multiply(double (&c)[4], const Prepared& top, const Prepared& bottom,
                                         const Prepared& right) {
-    mma_double(c, top.at, bottom.at, right.at);
+    add_rounded(c, [&](double (&sum)[4]) { mma_double(sum, top.at, bottom.at, right.at); });
   }
 };
 

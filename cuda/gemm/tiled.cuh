@@ -200,7 +200,7 @@ void launch_product(const Product<typename Arithmetic::Scalar>& product, Stream 
   // Enough parts to fill the card, each deep enough to pay for the launch that sums them. And never
   // more than 1024 roundings in a row: with equal terms they all fall the same way.
   constexpr std::int64_t kWorthSplitting = 320, kShallowestPart = 64;
-  constexpr std::int64_t kDeepestPart = 1024 * (Limits<Real<T>>::kSingle ? Arithmetic::kDepth : 1);
+  constexpr std::int64_t kDeepestPart = 1024 * Arithmetic::kDepth;
   const std::int64_t stride = round_up(product.cols, Pack<T>::kSize);
   const std::int64_t room = product.scratch.batch_stride / (product.rows * stride);
   const std::int64_t to_fill = current_device().multiprocessors * Shape::kBlocks / tiles;
