@@ -21,15 +21,20 @@ Precision precision(const Call& call) {
   return call.option("precision") != 0 ? Precision::kFast : Precision::kFull;
 }
 
+// Only jaxlinalg.jax's operations have this option.
+bool symmetrizes(const Call& call) {
+  return call.options.contains("symmetrize") && call.option("symmetrize") != 0;
+}
+
 std::int64_t rows(const Item& matrix) { return matrix.shape.at(0); }
 std::int64_t cols(const Item& matrix) { return matrix.shape.at(1); }
 
 // a -> factor[, info]
 auto cholesky(const Call& call, const Addresses& at) {
   const Item& a = call.operands.at(0);
-  return std::pair(
-      Cholesky{dtype(a), precision(call), call.batch, rows(a), call.option("upper") != 0},
-      Cholesky::Buffers{at.operand(0), at.result(0), at.result<std::int32_t>(1)});
+  return std::pair(Cholesky{dtype(a), precision(call), call.batch, rows(a),
+                            call.option("upper") != 0, symmetrizes(call)},
+                   Cholesky::Buffers{at.operand(0), at.result(0), at.result<std::int32_t>(1)});
 }
 
 // a -> [q, ]r
@@ -63,8 +68,19 @@ auto eigh(const Call& call, const Addresses& at) {
   const Item& a = call.operands.at(0);
   const bool upper = call.option("UPLO") != 0, vectors = call.results.size() > 1;
   return std::pair(
-      Eigh{dtype(a), precision(call), call.batch, rows(a), upper, vectors},
+      Eigh{dtype(a), precision(call), call.batch, rows(a), upper, symmetrizes(call), vectors},
       Eigh::Buffers{at.operand(0), at.result(0), at.result(1), at.result<std::int32_t>(2)});
+}
+
+// a, b -> x
+template <bool kCholesky>
+auto solve(const Call& call, const Addresses& at) {
+  const Item &a = call.operands.at(0), &b = call.operands.at(1);
+  const bool left = kCholesky || call.option("left") != 0;
+  const bool adjoint = !kCholesky && call.option("adjoint") != 0;
+  return std::pair(TriangularSolve{dtype(a), call.batch, rows(a), left ? cols(b) : rows(b),
+                                   call.option("upper") != 0, adjoint, left, kCholesky},
+                   TriangularSolve::Buffers{at.operand(0), at.operand(1), at.result(0)});
 }
 
 Triangle triangle(const Call& call, std::string_view option) {
@@ -98,9 +114,14 @@ constexpr Kernel kernel(std::string_view name) {
 }
 
 constexpr Kernel kKernels[] = {
-    kernel<cholesky>("cholesky"), kernel<qr>("qr"),
-    kernel<geqrf>("geqrf"),       kernel<householder_product>("householder_product"),
-    kernel<eigh>("eigh"),         kernel<product>("product"),
+    kernel<cholesky>("cholesky"),
+    kernel<qr>("qr"),
+    kernel<geqrf>("geqrf"),
+    kernel<householder_product>("householder_product"),
+    kernel<eigh>("eigh"),
+    kernel<product>("product"),
+    kernel<solve<false>>("solve_triangular"),
+    kernel<solve<true>>("cho_solve"),
 };
 
 }  // namespace

@@ -1,8 +1,8 @@
 // What each operation is asked to do, and the memory it works on. Every back end takes these.
 //
 // Buffers are compact and row-major, with the batch flattened into one leading dimension. They
-// need only the alignment of their scalar type, and no output overlaps an input. Every element of
-// an output is written. An output marked optional may be null.
+// need only the alignment of their scalar type, and unless noted no output overlaps an input.
+// Every element of an output is written. An output marked optional may be null.
 #pragma once
 
 #include <cstddef>
@@ -38,10 +38,11 @@ struct Cholesky {
   Precision precision;
   std::int64_t batch, n;
   bool upper;
+  bool symmetrize;  // whether to read both triangles, and factor (A + A^H) / 2
 
   struct Buffers {
     const void* a;       // [batch, n, n]
-    void* factor;        // [batch, n, n]
+    void* factor;        // [batch, n, n]; may be `a`
     std::int32_t* info;  // [batch], optional
   };
 };
@@ -90,6 +91,7 @@ struct Eigh {
   Precision precision;
   std::int64_t batch, n;
   bool upper;
+  bool symmetrize;  // as for Cholesky
   bool vectors;
 
   struct Buffers {
@@ -97,6 +99,20 @@ struct Eigh {
     void* values;        // [batch, n], real
     void* vectors;       // [batch, n, n]; null unless `vectors`
     std::int32_t* info;  // [batch], optional: 0, or 1 for a matrix that failed
+  };
+};
+
+// op(A) X = B if `left`, else X op(A) = B, for a triangular A. With `cholesky`, A is the factor of
+// the matrix to solve with, and `adjoint` does not count.
+struct TriangularSolve {
+  Dtype dtype;
+  std::int64_t batch, n, vectors;
+  bool upper, adjoint, left, cholesky;
+
+  struct Buffers {
+    const void* a;  // [batch, n, n]
+    const void* b;  // [batch, n, vectors] if `left`, else [batch, vectors, n]
+    void* x;        // like `b`
   };
 };
 

@@ -8,9 +8,9 @@ namespace {
 
 // Leaves L in the lower triangle of `l`. Returns 0, or the order of the first minor that fails.
 template <typename T>
-Index factor(const T* a, bool upper, Matrix<T>& l) {
+Index factor(const T* a, const Cholesky& problem, Matrix<T>& l) {
   const Index n = l.rows();
-  Index good = l.load_hermitian(a, upper);
+  Index good = l.load_hermitian(a, problem.upper, problem.symmetrize);
   Index info = 0;
   Lapack<T>::potrf("L", &good, l.data(), &n, &info);
   if (info != 0) good = info - 1;
@@ -44,7 +44,7 @@ void run(const Cholesky& problem, const Cholesky::Buffers& buffers, Workspace, S
       Matrix<T> l(n, n);
       for (Index b = first; b < last; ++b) {
         T* out = static_cast<T*>(buffers.factor) + b * n * n;
-        const Index info = factor(static_cast<const T*>(buffers.a) + b * n * n, problem.upper, l);
+        const Index info = factor(static_cast<const T*>(buffers.a) + b * n * n, problem, l);
         if (info == 0) {
           store_factor(l, problem.upper, out);
         } else {

@@ -21,9 +21,9 @@ class Eigensolver {
         integer_work_(5 * n + 3) {}
 
   // Returns whether it succeeded. If not, the outputs are NaN.
-  bool solve(const T* a, bool upper, Real<T>* values, T* vectors) {
+  bool solve(const T* a, const Eigh& problem, Real<T>* values, T* vectors) {
     const Index n = a_.rows();
-    if (a_.load_hermitian(a, upper) < n || !converges()) {
+    if (a_.load_hermitian(a, problem.upper, problem.symmetrize) < n || !converges()) {
       fill_nan(values, n);
       if (vectors_) fill_nan(vectors, n * n);
       return false;
@@ -71,7 +71,7 @@ void run(const Eigh& problem, const Eigh::Buffers& buffers, Workspace, Stream) {
       Eigensolver<T> solver(n, problem.vectors);
       for (Index b = first; b < last; ++b) {
         const bool solved =
-            solver.solve(static_cast<const T*>(buffers.a) + b * n * n, problem.upper,
+            solver.solve(static_cast<const T*>(buffers.a) + b * n * n, problem,
                          static_cast<Real<T>*>(buffers.values) + b * n,
                          problem.vectors ? static_cast<T*>(buffers.vectors) + b * n * n : nullptr);
         if (buffers.info) buffers.info[b] = !solved;

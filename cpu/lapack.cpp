@@ -10,6 +10,7 @@ void load_lapack(const std::function<void*(const std::string&)>& find) {
     load(Lapack<T>::potrf, "potrf");
     load(Lapack<T>::geqrf, "geqrf");
     load(Lapack<T>::ungqr, kIsComplex<T> ? "ungqr" : "orgqr");
+    load(Lapack<T>::trsm, "trsm");
     if constexpr (kIsComplex<T>) {
       load(Lapack<T>::heevd, "heevd");
     } else {

@@ -1,4 +1,5 @@
-// The LAPACK routines in use, found at run time so that the package links no LAPACK of its own.
+// The LAPACK and BLAS routines in use, found at run time so that the package links no LAPACK of its
+// own.
 #pragma once
 
 #include <bit>
@@ -24,6 +25,8 @@ struct Lapack {
   // orgqr for real types
   static inline void (*ungqr)(In m, In n, In k, T* a, In lda, const T* tau, T* work, In lwork,
                               Index* info);
+  static inline void (*trsm)(Flag side, Flag uplo, Flag trans, Flag diag, In m, In n,
+                             const T* alpha, const T* a, In lda, T* b, In ldb);
   // Real types only
   static inline void (*syevd)(Flag jobz, Flag uplo, In n, T* a, In lda, T* w, T* work, In lwork,
                               Index* iwork, In liwork, Index* info);

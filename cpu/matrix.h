@@ -50,14 +50,15 @@ class Matrix {
   T* data() const { return entries_.data(); }
   T& operator()(Index i, Index j) const { return entries_[i + j * rows_]; }
 
-  // Fills the lower triangle from the named triangle of the row-major Hermitian `a`. Returns the
-  // order of the largest leading minor whose entries are all finite.
-  Index load_hermitian(const T* a, bool upper) {
+  // Fills the lower triangle from the named triangle of the row-major Hermitian `a`, or from the
+  // mean of both. Returns the order of the largest leading minor whose entries are all finite.
+  Index load_hermitian(const T* a, bool upper, bool symmetrize) {
     const Index n = rows_;
     Index finite = n;
     for_each_entry(n, n, [&](Index i, Index j) {
       if (j > i) return;
-      const T x = upper ? conjugate(a[j * n + i]) : a[i * n + j];
+      const auto from = [&](bool above) { return above ? conjugate(a[j * n + i]) : a[i * n + j]; };
+      const T x = symmetrize ? from(false) / Real<T>(2) + from(true) / Real<T>(2) : from(upper);
       (*this)(i, j) = i == j ? T(std::real(x)) : x;
       if (!is_finite((*this)(i, j))) finite = std::min(finite, i);
     });

@@ -46,9 +46,9 @@ struct Request {
         chosen = &route;
     }
     if (chosen) return *chosen;
-    throw Unsupported("the GPU kernels take matrices up to " +
-                      size_name(routes.back().rows, routes.back().cols) + " of this dtype, got " +
-                      size_name(rows, cols));
+    throw Unsupported("no GPU kernel for " + size_name(rows, cols) +
+                      " matrices of this dtype fits in the " + std::to_string(device.shared_bytes) +
+                      " bytes of shared memory that the device gives a block");
   }
 
   // Sharding may shrink the batch, and so change the route, after the workspace has been sized.
@@ -109,6 +109,10 @@ Request<Householder> request(const HouseholderProduct& p) {
                  {p.precision, p.batch, p.rows, p.cols, p.reflectors, std::min(p.rows, p.cols), 0});
 }
 
+Request<TriangularSolve> request(const TriangularSolve& p) {
+  return {p, with_scalar(p.dtype, []<class T>(T) { return solve_routes<T>(); }), p.n, p.n};
+}
+
 Request<MatrixProduct> request(const MatrixProduct& p) {
   return {p, with_scalar(p.dtype, []<class T>(T) { return product_routes<T>(); }), p.rows, p.cols};
 }
@@ -120,6 +124,7 @@ Plan plan(const Qr& problem) { return request(problem).plan(); }
 Plan plan(const Geqrf& problem) { return request(problem).plan(); }
 Plan plan(const HouseholderProduct& problem) { return request(problem).plan(); }
 Plan plan(const Eigh& problem) { return request(problem).plan(); }
+Plan plan(const TriangularSolve& problem) { return request(problem).plan(); }
 Plan plan(const MatrixProduct& problem) { return request(problem).plan(); }
 
 void run(const Cholesky& problem, const Cholesky::Buffers& buffers, Workspace workspace,
@@ -142,6 +147,11 @@ void run(const HouseholderProduct& problem, const HouseholderProduct::Buffers& b
 }
 
 void run(const Eigh& problem, const Eigh::Buffers& buffers, Workspace workspace, Stream stream) {
+  request(problem).run(buffers, workspace, stream);
+}
+
+void run(const TriangularSolve& problem, const TriangularSolve::Buffers& buffers,
+         Workspace workspace, Stream stream) {
   request(problem).run(buffers, workspace, stream);
 }
 

@@ -62,6 +62,9 @@ template <class T>
 std::span<const Route<Eigh>> eigh_routes();
 
 template <class T>
+std::span<const Route<TriangularSolve>> solve_routes();
+
+template <class T>
 std::span<const Route<MatrixProduct>> product_routes();
 
 }  // namespace jaxlinalg::cuda

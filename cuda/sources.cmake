@@ -2,7 +2,7 @@
 # each scalar, which keeps the translation units small. `suffix` picks the compiler: cu or cpp.
 function(jaxlinalg_add_kernels target suffix)
   set(kernels ${CMAKE_CURRENT_FUNCTION_LIST_DIR})
-  foreach(operation cholesky eigh gemm qr)
+  foreach(operation cholesky eigh gemm qr solve)
     foreach(scalar float double Complex64 Complex128)
       set(unit ${CMAKE_CURRENT_BINARY_DIR}/${operation}_${scalar}.${suffix})
       file(CONFIGURE OUTPUT ${unit} CONTENT

@@ -7,8 +7,10 @@ namespace nb = nanobind;
 namespace jaxlinalg::bindings::backend {
 
 void define(nb::module_&) {
-  const nb::object capsules =
-      nb::module_::import_("scipy.linalg.cython_lapack").attr("__pyx_capi__");
+  nb::dict capsules;
+  for (const char* library : {"scipy.linalg.cython_blas", "scipy.linalg.cython_lapack"}) {
+    capsules.update(nb::module_::import_(library).attr("__pyx_capi__"));
+  }
   cpu::load_lapack([&](const std::string& name) {
     return nb::cast<nb::capsule>(capsules[name.c_str()]).data();
   });

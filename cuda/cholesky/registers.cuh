@@ -38,6 +38,15 @@ __global__ void __launch_bounds__(Team::kBlockThreads) cholesky_in_registers(Tas
                  });
   wait_for_copies();
   sync_block();
+  if (task.symmetrize) {
+    chunk.for_each(static_cast<const T*>(task.buffers.a), n, n,
+                   [&](Triangle& slot, int row, int col, const T& element) {
+                     if (locate(row, col) != Triangle::kOutside) return;
+                     T& entry = slot.at[locate(col, row)];
+                     entry = hermitian_mean(entry, element);
+                   });
+    sync_block();
+  }
 
   // Rows from n on and entries right of the diagonal hold garbage, which never reaches the factor.
   Triangle& triangle = chunk.slot();

@@ -39,7 +39,9 @@ __global__ void __launch_bounds__(kWarps* kWarp, kBlocks) cholesky_resident(Task
   const Trapezoid whole{n, 0, 0, n, n, task.upper};
   const std::int64_t start = std::int64_t{blockIdx.x} * (n * n);
 
-  whole.fetch<kThreads>(static_cast<const T*>(task.buffers.a) + start, l);
+  const T* const a = static_cast<const T*>(task.buffers.a) + start;
+  whole.fetch<kThreads>(a, l);
+  if (task.symmetrize) whole.symmetrize<kThreads>(a, l);
   if (threadIdx.x == 0) info = 0;
   wait_for_copies();
   sync_block();

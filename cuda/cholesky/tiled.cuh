@@ -63,10 +63,11 @@ class TiledJob {
     part_ = {n, top, left, bottom - top, smaller(kTile, n - left), task.upper};
   }
 
-  JAXLINALG_INLINE void run(const T* a, T* factor) {
+  JAXLINALG_INLINE void run(const T* a, T* factor, bool symmetrize) {
     if (part_.rows <= 0) return;
     const Rows rows{shared_.rows, part_.rows};
     part_.fetch<kThreads>(a, rows);
+    if (symmetrize) part_.symmetrize<kThreads>(a, rows);
     if constexpr (Arithmetic::kScaled) fetch_scales();
     if (threadIdx.x == 0) shared_.info = 0;
     part_.clear_mirror<kThreads>(factor, on_diagonal() ? kTile : 0);
@@ -258,7 +259,7 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocks)
     const std::int64_t start = job.matrix * task.n * task.n;
     Work(task, job, shared)
         .run(static_cast<const T*>(task.buffers.a) + start,
-             static_cast<T*>(task.buffers.factor) + start);
+             static_cast<T*>(task.buffers.factor) + start, task.symmetrize);
   }
 }
 

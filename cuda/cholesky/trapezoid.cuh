@@ -36,6 +36,22 @@ struct Trapezoid {
     }
   }
 
+  // Waits for `fetch`, and takes the mean of each entry and its mirror image. Ends with a barrier.
+  template <int kThreads, class T, class Layout>
+  JAXLINALG_INLINE void symmetrize(const T* matrix, const Layout& layout) const {
+    wait_for_copies();
+    sync_block();
+    for_each_in_window<kThreads>(upper ? address(matrix, top, left) : address(matrix, left, top), n,
+                                 upper ? rows : cols, upper ? cols : rows,
+                                 [&](int i, int j, const T& mirror) {
+                                   const int row = upper ? i : j, col = upper ? j : i;
+                                   if (!holds(row, col + 1)) return;
+                                   T& entry = layout.valid_row(row)[col];
+                                   entry = hermitian_mean(entry, mirror);
+                                 });
+    sync_block();
+  }
+
   // Writes the whole rectangle, with zeros beyond the diagonal.
   template <int kThreads, class T, class Layout>
   JAXLINALG_INLINE void store(T* matrix, const Layout& layout) const {

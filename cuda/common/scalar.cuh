@@ -202,6 +202,12 @@ JAXLINALG_INLINE T not_a_number() {
   }
 }
 
+// An entry of (A + A^H) / 2, from that of A and its mirror image.
+template <class T>
+JAXLINALG_INLINE T hermitian_mean(T entry, T mirror) {
+  return fma(entry, Real<T>(0.5), conj(mirror) * Real<T>(0.5));
+}
+
 // `condition ? a : b` by value, which keeps complex operands in registers.
 template <class T>
 JAXLINALG_INLINE T select(bool condition, T a, T b) {

@@ -72,6 +72,10 @@ struct Chunk {
       : first(std::int64_t{blockIdx.x} * Team::kPerBlock),
         count(static_cast<int>(smaller<std::int64_t>(Team::kPerBlock, batch - first))) {}
 
+  // For a block that has fewer slots than teams.
+  JAXLINALG_INLINE Chunk(std::int64_t first_matrix, int matrices)
+      : first(first_matrix), count(matrices) {}
+
   JAXLINALG_INLINE static Slot& slot(int team = Team::index()) {
     return *reinterpret_cast<Slot*>(shared_memory() + team * kStride);
   }

@@ -34,7 +34,8 @@ class BlockedEigh {
   std::size_t workspace_per_matrix() const { return carver_.bytes_per_matrix(); }
 
   void run(const Eigh::Buffers& buffers, Stream stream) const {
-    const LowerTriangle<T> input{Matrices<const T>::compact(buffers.a, n_, n_), n_, p_.upper};
+    const LowerTriangle<T> input{Matrices<const T>::compact(buffers.a, n_, n_), n_, p_.upper,
+                                 p_.symmetrize};
     const std::int64_t padded = reduction_.a.stride;
     sweep(p_.batch, 1, status_.kWords, SetDiagonal<int>{status_.words}, stream);
     sweep(p_.batch, n_, n_, MeasureTriangle<T>{input, status_}, stream);

@@ -27,11 +27,12 @@ template <class T>
 struct LowerTriangle {
   Matrices<const T> a;
   int n;
-  bool upper;
+  bool upper, symmetrize;
 
   JAXLINALG_INLINE T operator()(std::int64_t matrix, std::int64_t row, std::int64_t col) const {
     if (col > row || row >= n) return T{};
-    const T entry = a(matrix, upper ? col : row, upper ? row : col);
+    T entry = a(matrix, upper ? col : row, upper ? row : col);
+    if (symmetrize) entry = hermitian_mean(entry, a(matrix, upper ? row : col, upper ? col : row));
     return select(row == col, from_real<T>(real(entry)), select(upper, conj(entry), entry));
   }
 };

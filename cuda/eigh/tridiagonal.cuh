@@ -134,6 +134,15 @@ JAXLINALG_INLINE void load_triangles(const Chunk& chunk, const Task<Eigh>& task,
                  });
   wait_for_copies();
   sync_block();
+  if (!task.symmetrize) return;
+  chunk.for_each(static_cast<const T*>(task.buffers.a), n, n,
+                 [&](auto& slot, int row, int col, const T& element) {
+                   if (task.upper ? row <= col : col <= row) return;
+                   T& entry = slot.reflectors.vectors(origin + larger(row, col),
+                                                      origin + smaller(row, col));
+                   entry = hermitian_mean(entry, element);
+                 });
+  sync_block();
 }
 
 }  // namespace jaxlinalg::cuda

@@ -1,0 +1,76 @@
+#include "cpu/lapack.h"
+#include "cpu/launchers.h"
+#include "cpu/matrix.h"
+#include "cpu/parallel.h"
+
+namespace jaxlinalg::cpu {
+namespace {
+
+template <typename T>
+class Solver {
+ public:
+  explicit Solver(const TriangularSolve& problem)
+      : p_(problem), a_(problem.n, problem.n), x_(problem.n, problem.vectors) {}
+
+  // X A = B is solved as A^H X^H = B^H, so that the vectors are always the columns of `x_`.
+  void solve(const T* a, const T* b, T* x) {
+    const Index n = p_.n, vectors = p_.vectors;
+    const auto position = [&](Index i, Index j) { return p_.left ? i * vectors + j : j * n + i; };
+    const auto oriented = [&](T entry) { return p_.left ? entry : conjugate(entry); };
+    if (!load_triangle(a)) return fill_nan(x, n * vectors);
+    for_each_entry(n, vectors, [&](Index i, Index j) { x_(i, j) = oriented(b[position(i, j)]); });
+    if (p_.cholesky) {
+      substitute(p_.upper);
+      substitute(!p_.upper);
+    } else {
+      substitute(p_.adjoint == p_.left);
+    }
+    for (Index j = 0; j < vectors; ++j) {
+      if (!std::all_of(&x_(0, j), &x_(0, j) + n, is_finite<T>)) fill_nan(&x_(0, j), n);
+    }
+    for_each_entry(n, vectors, [&](Index i, Index j) { x[position(i, j)] = oriented(x_(i, j)); });
+  }
+
+ private:
+  // Returns whether it is finite and regular. BLAS may skip the entries that meet a zero.
+  bool load_triangle(const T* a) {
+    bool usable = true;
+    for_each_entry(p_.n, p_.n, [&](Index i, Index j) {
+      if (p_.upper ? j < i : j > i) return;
+      const T entry = a_(i, j) = a[i * p_.n + j];
+      usable &= is_finite(entry) && (i != j || entry != T(0));
+    });
+    return usable;
+  }
+
+  void substitute(bool adjoint) {
+    const T one = 1;
+    const Index n = p_.n, vectors = p_.vectors;
+    Lapack<T>::trsm("L", p_.upper ? "U" : "L", adjoint ? "C" : "N", "N", &n, &vectors, &one,
+                    a_.data(), &n, x_.data(), &n);
+  }
+
+  const TriangularSolve& p_;
+  Matrix<T> a_, x_;
+};
+
+}  // namespace
+
+Plan plan(const TriangularSolve&) { return {"blas trsm"}; }
+
+void run(const TriangularSolve& problem, const TriangularSolve::Buffers& buffers, Workspace,
+         Stream) {
+  const Index n = problem.n, entries = n * problem.vectors;
+  dispatch(problem.dtype, [&]<typename T>() {
+    split_batch(problem.batch, n, std::max(n, problem.vectors), [&](Index first, Index last) {
+      Solver<T> solver(problem);
+      for (Index b = first; b < last; ++b) {
+        solver.solve(static_cast<const T*>(buffers.a) + b * n * n,
+                     static_cast<const T*>(buffers.b) + b * entries,
+                     static_cast<T*>(buffers.x) + b * entries);
+      }
+    });
+  });
+}
+
+}  // namespace jaxlinalg::cpu

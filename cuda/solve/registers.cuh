@@ -1,0 +1,68 @@
+// Solves with tiny matrices: a thread for each right-hand side, which stays in its registers.
+#pragma once
+
+#include "cuda/common/team.cuh"
+#include "cuda/solve/system.cuh"
+#include "cuda/solve/triangle.cuh"
+
+namespace jaxlinalg::cuda {
+
+constexpr int kSolveThreads = 128;
+
+template <class T, int kSize>
+using Triangles = Chunk<Team<1, kSolveThreads>, SharedTriangle<T, kSize>>;
+
+// A block takes `width` vectors of each of `matrices` matrices.
+template <class T>
+struct SmallSystems : System<T> {
+  int matrices, width;
+  unsigned strips;
+};
+
+template <class T, int kSize>
+__global__ void __launch_bounds__(kSolveThreads) solve_in_registers(SmallSystems<T> s) {
+  const std::int64_t first = std::int64_t{blockIdx.x / s.strips} * s.matrices;
+  const Triangles<T, kSize> chunk(first, places_before(s.batch, first, s.matrices));
+  chunk.for_each(s.a.data, s.n, s.n, [&](auto& l, int row, int col, const T& element) {
+    const int i = s.upper ? col : row, j = s.upper ? row : col;
+    copy_async(&l(i, smaller(i, j)), &element, j <= i);
+  });
+
+  const int own = small_quotient(threadIdx.x, s.width);
+  const std::int64_t vector =
+      std::int64_t{blockIdx.x % s.strips} * s.width + (threadIdx.x - own * s.width);
+  const bool present = own < chunk.count && vector < s.vectors;
+  T y[kSize];
+  if (present) s.load(y, first + own, vector, 0);
+  wait_for_copies();
+  sync_block();
+  for (int i = threadIdx.x; i < chunk.count * kSize; i += kSolveThreads) {
+    if (i % kSize < s.n) chunk.slot(i / kSize).invert_diagonal(i % kSize);
+  }
+  sync_block();
+  if (!present) return;
+
+  T last{};
+  if (s.forward) last = chunk.slot(own).forward(y, s.n);
+  if (s.backward) last = chunk.slot(own).backward(y, s.n);
+  s.store(y, last, first + own, vector, 0);
+}
+
+template <class T, int kSize>
+constexpr Route<TriangularSolve> register_solve_route() {
+  return {
+      "registers", kSize, kSize, [](const Task<TriangularSolve>& task, Stream stream) {
+        // With few vectors the time goes on loading the triangles, which all threads share.
+        constexpr int kStride = Triangles<T, kSize>::kStride, kMostBytes = 20 << 10;
+        const std::int64_t strips = ceil_div(task.vectors, kSolveThreads);
+        const auto width = static_cast<int>(ceil_div(task.vectors, strips));
+        const int matrices = smaller(kSolveThreads / width, kMostBytes / kStride);
+        launch<solve_in_registers<T, kSize>>(
+            {ceil_div(task.batch, matrices) * strips, kSolveThreads,
+             std::size_t{kStride} * matrices},
+            stream,
+            SmallSystems<T>{System<T>::of(task), matrices, width, static_cast<unsigned>(strips)});
+      }};
+}
+
+}  // namespace jaxlinalg::cuda

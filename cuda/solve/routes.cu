@@ -1,0 +1,36 @@
+// Which triangular solve serves which sizes. Compiled once for each JAXLINALG_SCALAR.
+#include <array>
+
+#include "cuda/solve/blocked.cuh"
+#include "cuda/solve/registers.cuh"
+
+namespace jaxlinalg::cuda {
+namespace {
+
+template <class T, int... kSizes>
+constexpr auto with_registers() {
+  return std::array{register_solve_route<T, kSizes>()..., strip_solve_route<T>(),
+                    blocked_solve_route<T>()};
+}
+
+// A vector takes at most 64 registers.
+template <class T>
+constexpr auto table() {
+  if constexpr (sizeof(T) == 16) {
+    return with_registers<T, 4, 8, 16>();
+  } else {
+    return with_registers<T, 4, 8, 16, 32>();
+  }
+}
+
+}  // namespace
+
+template <class T>
+std::span<const Route<TriangularSolve>> solve_routes() {
+  static constexpr auto routes = table<T>();
+  return routes;
+}
+
+template std::span<const Route<TriangularSolve>> solve_routes<JAXLINALG_SCALAR>();
+
+}  // namespace jaxlinalg::cuda

@@ -1,0 +1,103 @@
+// Every triangular solve as substitutions with one lower triangle L: forward, L y = c, backward,
+// L^H y = c, or one after the other.
+//
+// An upper triangle is read transposed, and so are the right-hand sides of X A = B. Each of the two
+// turns the direction round and conjugates the vectors.
+#pragma once
+
+#include "cuda/common/matrices.cuh"
+#include "cuda/routes.h"
+
+namespace jaxlinalg::cuda {
+
+template <class T>
+JAXLINALG_INLINE bool is_finite(T x) {
+  return real(x) * 0 + imag(x) * 0 == 0;
+}
+
+// A diagonal block of the whole system, or all of it.
+template <class T>
+struct System {
+  std::int64_t batch, vectors;
+  int n;
+  bool upper, left, forward, backward;
+  Matrices<const T> a, b;
+  Matrices<T> x;  // may be `b`
+
+  static System of(const Task<TriangularSolve>& p) {
+    const bool forward = (p.upper == p.adjoint) == p.left;
+    const std::int64_t rows = p.left ? p.n : p.vectors, cols = p.left ? p.vectors : p.n;
+    return {p.batch,
+            p.vectors,
+            static_cast<int>(p.n),
+            p.upper,
+            p.left,
+            p.cholesky || forward,
+            p.cholesky || !forward,
+            Matrices<const T>::compact(p.buffers.a, p.n, p.n),
+            Matrices<const T>::compact(p.buffers.b, rows, cols),
+            Matrices<T>::compact(p.buffers.x, rows, cols)};
+  }
+
+  // The entries from `first` on, of all vectors.
+  template <class U>
+  __host__ __device__ Matrices<U> from(Matrices<U> sides, std::int64_t first) const {
+    return left ? sides.from(first, 0) : sides.from(0, first);
+  }
+
+  JAXLINALG_INLINE const T& lower(std::int64_t matrix, int row, int col) const {
+    return a(matrix, upper ? col : row, upper ? row : col);
+  }
+
+  // Takes up to kSize entries of a right-hand side from `first` on. The rest become zero.
+  template <int kSize>
+  JAXLINALG_INLINE void load(T (&y)[kSize], std::int64_t matrix, std::int64_t vector,
+                             int first) const {
+#pragma unroll
+    for (T& entry : y) entry = T{};
+    for_each_unit<kSize>(b, matrix, vector, first, [&]<class V>(int i, const V& stored) {
+      const V unit = stored;
+#pragma unroll
+      for (int e = 0; e < V::kSize; ++e) y[i + e] = oriented(unit.at[e]);
+    });
+  }
+
+  // `last` is the vector's entry that was found last, which is finite only if all are.
+  template <int kSize>
+  JAXLINALG_INLINE void store(const T (&y)[kSize], T last, std::int64_t matrix, std::int64_t vector,
+                              int first) const {
+    for_each_unit<kSize>(x, matrix, vector, first, [&]<class V>(int i, const V& stored) {
+      V unit;
+#pragma unroll
+      for (int e = 0; e < V::kSize; ++e)
+        unit.at[e] = select(is_finite(last), oriented(y[i + e]), not_a_number<T>());
+      const_cast<V&>(stored) = unit;
+    });
+  }
+
+ private:
+  JAXLINALG_INLINE T oriented(T entry) const { return select(upper == left, conj(entry), entry); }
+
+  // Calls visit(i, unit) for a vector's entries: by packs, if they are adjacent and aligned.
+  template <int kSize, class Visit>
+  JAXLINALG_INLINE void for_each_unit(Matrices<const T> sides, std::int64_t matrix,
+                                      std::int64_t vector, int first, Visit visit) const {
+    constexpr int kPack = Pack<T>::kSize;
+    const T* const start = left ? &sides(matrix, first, vector) : &sides(matrix, vector, first);
+    const std::int64_t stride = left ? sides.stride : 1;
+    if (kPack > 1 && stride == 1 && n % kPack == 0 &&
+        reinterpret_cast<std::uintptr_t>(start) % 16 == 0) {
+#pragma unroll
+      for (int i = 0; i < kSize; i += kPack) {
+        if (first + i < n) visit(i, *reinterpret_cast<const Pack<T>*>(start + i));
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < kSize; ++i) {
+        if (first + i < n) visit(i, *reinterpret_cast<const Vector<T, 1>*>(start + i * stride));
+      }
+    }
+  }
+};
+
+}  // namespace jaxlinalg::cuda

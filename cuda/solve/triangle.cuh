@@ -1,0 +1,71 @@
+// A small lower triangle in shared memory, and substitution in a vector that one thread holds.
+#pragma once
+
+#include "cuda/common/scaling.cuh"
+
+namespace jaxlinalg::cuda {
+
+// Row after row, each a whole number of packs. Nothing beyond the size in use is read.
+template <class T, int kSize>
+class alignas(16) SharedTriangle {
+  static constexpr int kPack = Pack<T>::kSize;
+
+  __host__ __device__ static constexpr int offset(int row) {
+    const int whole = static_cast<unsigned>(row) / kPack;
+    return kPack * (whole + 1) * (2 * row - kPack * whole) / 2;
+  }
+
+ public:
+  JAXLINALG_INLINE T& operator()(int row, int col) { return at_[offset(row) + col]; }
+
+  // Must be done for each row before a substitution. An infinity becomes NaN, and not a zero.
+  JAXLINALG_INLINE void invert_diagonal(int row) {
+    T& entry = (*this)(row, row);
+    const int size = magnitude(entry);
+    const Real<T> factor = Scale<Real<T>>::to(0, size).factor();
+    entry = select(is_finite_magnitude<Real<T>>(size), reciprocal(entry * factor) * factor,
+                   not_a_number<T>());
+  }
+
+  // y = L^-1 y, for the first n entries. Returns the one found last.
+  JAXLINALG_INLINE T forward(T (&y)[kSize], int n) const {
+    T last{};
+#pragma unroll
+    for (int i = 0; i < kSize; ++i) {
+      if (i >= n) break;
+#pragma unroll
+      for (int p = 0; p <= i; p += kPack) {
+        const Pack<T> pack = load_pack(at_ + offset(i) + p);
+#pragma unroll
+        for (int j = p; j < p + kPack; ++j) {
+          if (j < i) y[i] = fma(-pack.at[j - p], y[j], y[i]);
+          if (j == i) last = y[i] = y[i] * pack.at[j - p];
+        }
+      }
+    }
+    return last;
+  }
+
+  // y = L^-H y, likewise.
+  JAXLINALG_INLINE T backward(T (&y)[kSize], int n) const {
+#pragma unroll
+    for (int i = kSize - 1; i >= 0; --i) {
+      if (i >= n) continue;
+#pragma unroll
+      for (int p = i / kPack * kPack; p >= 0; p -= kPack) {
+        const Pack<T> pack = load_pack(at_ + offset(i) + p);
+#pragma unroll
+        for (int j = p + kPack - 1; j >= p; --j) {
+          if (j == i) y[i] = y[i] * conj(pack.at[j - p]);
+          if (j < i) y[j] = fma(-conj(pack.at[j - p]), y[i], y[j]);
+        }
+      }
+    }
+    return y[0];
+  }
+
+ private:
+  T at_[offset(kSize)];
+};
+
+}  // namespace jaxlinalg::cuda
