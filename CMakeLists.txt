@@ -60,6 +60,11 @@ function(add_backend_module backend)
   install(TARGETS ${module} LIBRARY DESTINATION jaxlinalg)
 endfunction()
 
+# The kernels of jaxlinalg.nn, which only the CUDA sources have. Each file registers its own.
+set(nn_bindings
+  bindings/nn/rms_norm.cpp
+)
+
 add_subdirectory(cpu)
 add_backend_module(cpu jaxlinalg_cpu)
 
@@ -93,6 +98,7 @@ if(JAXLINALG_CUDA)
   find_package(CUDAToolkit REQUIRED)
   add_subdirectory(cuda)
   add_backend_module(cuda jaxlinalg_cuda CUDA::cudart_static)
+  target_sources(_cuda PRIVATE ${nn_bindings})
   list(JOIN CMAKE_CUDA_ARCHITECTURES " " architectures)
   set_source_files_properties(bindings/backends/cuda.cpp PROPERTIES
     COMPILE_DEFINITIONS JAXLINALG_CUDA_ARCHITECTURES="${architectures}")
@@ -104,4 +110,5 @@ if(JAXLINALG_EMULATOR)
   endif()
   add_subdirectory(tests/emulator)
   add_backend_module(emulator jaxlinalg_emulated)
+  target_sources(_emulator PRIVATE ${nn_bindings})
 endif()

@@ -3,10 +3,12 @@
 
 #include <dlpack/dlpack.h>
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -38,9 +40,14 @@ inline ElementType element_type(std::string_view name) {
 struct Item {
   ElementType type;
   std::vector<std::int64_t> shape;
+  // How many adjacent items of the call's batch each item of this array serves: more than 1 for a
+  // shared operand, and 0 for an optional one that is absent.
+  std::int64_t repeats = 1;
 };
 
-// A double holds every flag, choice, size and real parameter exactly.
+inline const Item kAbsent{{}, {}, 0};
+
+// A double holds every flag, choice, size and real parameter exactly. NaN stands for None.
 using Options = std::map<std::string, double, std::less<>>;
 
 struct Call {
@@ -53,6 +60,13 @@ struct Call {
     if (found == options.end()) throw std::invalid_argument("no option " + std::string(name));
     return found->second;
   }
+
+  std::optional<double> optional(std::string_view name) const {
+    const double value = option(name);
+    return std::isnan(value) ? std::nullopt : std::optional(value);
+  }
+
+  bool has(std::size_t operand) const { return operands.at(operand).repeats > 0; }
 };
 
 // Where a call's arrays lie. An array that the call does not have is null.

@@ -2,6 +2,7 @@
 // buffers. The order of the operands and results is that of jaxlinalg/_operations.py.
 #include "bindings/kernels.h"
 
+#include <deque>
 #include <utility>
 
 #include JAXLINALG_BACKEND_HEADER
@@ -124,10 +125,17 @@ constexpr Kernel kKernels[] = {
     kernel<solve<true>>("cho_solve"),
 };
 
+std::deque<Kernel>& all_kernels() {
+  static std::deque<Kernel> kernels(std::begin(kKernels), std::end(kKernels));
+  return kernels;
+}
+
 }  // namespace
 
+void add_kernel(const Kernel& kernel) { all_kernels().push_back(kernel); }
+
 const Kernel& find_kernel(std::string_view name) {
-  for (const Kernel& kernel : kKernels) {
+  for (const Kernel& kernel : all_kernels()) {
     if (kernel.name == name) return kernel;
   }
   throw std::invalid_argument("no kernel is called " + std::string(name));

@@ -16,4 +16,7 @@ struct Kernel {
 
 const Kernel& find_kernel(std::string_view name);
 
+// For kernels that only some back ends have. To be called while the module is being loaded.
+void add_kernel(const Kernel& kernel);
+
 }  // namespace jaxlinalg::bindings

@@ -52,23 +52,42 @@ const DLPackExchangeAPI* exchange_table(nb::handle capsule) {
   return table && table->dltensor_from_py_object_no_sync ? table : nullptr;
 }
 
-// Both ways to run take the operands, the results and, if the plan asks for one, the workspace.
+// `repeats` has an entry for each operand that the kernel knows, absent ones included, or none.
+std::vector<Item> spread(std::vector<Item> given, const std::vector<std::int64_t>& repeats) {
+  if (repeats.empty()) return given;
+  std::vector<Item> all;
+  std::size_t next = 0;
+  for (const std::int64_t count : repeats) {
+    all.push_back(count > 0 ? given.at(next++) : kAbsent);
+    all.back().repeats = count;
+  }
+  return all;
+}
+
+// Both ways to run take the operands that are present, the results and, if the plan asks for one,
+// the workspace. An operand that is updated in place comes again among the results.
 class Launch {
  public:
   Launch(std::string function, const std::string& kernel, std::int64_t batch,
          const std::vector<ShapeAndDtype>& operands, const std::vector<ShapeAndDtype>& results,
-         Options options)
+         Options options, const std::vector<std::int64_t>& repeats)
       : function_(std::move(function)),
         kernel_(find_kernel(kernel)),
-        call_{batch, items(operands), items(results), std::move(options)},
+        call_{batch, spread(items(operands), repeats), items(results), std::move(options)},
         plan_(kernel_.plan(call_)) {
+    std::size_t slot = 0;
     for (const auto* group : {&call_.operands, &call_.results}) {
-      for (const Item& item : *group) expected_.push_back({item.type, batch * product(item.shape)});
+      for (const Item& item : *group) {
+        if (item.repeats > 0) {
+          expected_.push_back({item.type, batch / item.repeats * product(item.shape), slot});
+        }
+        ++slot;
+      }
     }
     if (const std::int64_t bytes = plan_.workspace_per_matrix) {
-      expected_.push_back({element_type("uint8"), batch * bytes});
+      expected_.push_back({element_type("uint8"), batch * bytes, slot++});
     }
-    require(expected_.size() <= kMaxArrays, "too many arrays for one kernel");
+    require(slot <= kMaxArrays, "too many arrays for one kernel");
   }
 
   const std::string& route() const { return plan_.route; }
@@ -112,6 +131,7 @@ class Launch {
   struct Expected {
     ElementType type;
     std::int64_t elements;
+    std::size_t slot;  // among the addresses, where an absent operand leaves a null
   };
 
   struct Placed {
@@ -130,7 +150,7 @@ class Launch {
     Placed placed{};
     for (std::size_t i = 0; i < count; ++i) {
       const DLTensor tensor = borrow(i);
-      const auto& [type, elements] = expected_[i];
+      const auto& [type, elements, slot] = expected_[i];
       if (i == 0) placed.device = tensor.device;
       require(backend::serves(tensor.device.device_type) &&
                   tensor.device.device_id == placed.device.device_id,
@@ -139,9 +159,9 @@ class Launch {
                   product({tensor.shape, tensor.shape + tensor.ndim}) == elements,
               "an array does not have the planned dtype and size");
       require(tensor.data && is_compact(tensor), "an array is not compact, or has no memory");
-      placed.addresses[i] = static_cast<char*>(tensor.data) + tensor.byte_offset;
+      placed.addresses[slot] = static_cast<char*>(tensor.data) + tensor.byte_offset;
       // The kernels load a complex number in one access.
-      const auto address = reinterpret_cast<std::uintptr_t>(placed.addresses[i]);
+      const auto address = reinterpret_cast<std::uintptr_t>(placed.addresses[slot]);
       require(tensor.device.device_type == kDLCPU || address % (type.dlpack.bits / 8) == 0,
               "an array's address is not a multiple of its element size");
     }
@@ -173,7 +193,9 @@ void define_launch(nb::module_& module) {
   nb::class_<Launch>(module, "Launch")
       .def(
           nb::init<std::string, const std::string&, std::int64_t, const std::vector<ShapeAndDtype>&,
-                   const std::vector<ShapeAndDtype>&, Options>())
+                   const std::vector<ShapeAndDtype>&, Options, const std::vector<std::int64_t>&>(),
+          nb::arg("function"), nb::arg("kernel"), nb::arg("batch"), nb::arg("operands"),
+          nb::arg("results"), nb::arg("options"), nb::arg("repeats") = std::vector<std::int64_t>())
       .def_prop_ro("route", &Launch::route)
       .def_prop_ro("workspace_per_matrix", &Launch::workspace_per_matrix)
       .def("run", &Launch::run)

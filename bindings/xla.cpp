@@ -31,10 +31,20 @@ T value(ffi::ErrorOr<T> decoded) {
   return *decoded;
 }
 
+std::int64_t batch_of(const ffi::AnyBuffer& buffer, std::size_t rank) {
+  const auto shape = buffer.dimensions();
+  if (shape.size() < rank) throw std::invalid_argument("an array lacks batch dimensions");
+  const std::int64_t batch =
+      std::accumulate(shape.begin(), shape.begin() + rank, std::int64_t{1}, std::multiplies<>());
+  if (batch == 0) throw std::invalid_argument("the batch is empty");
+  return batch;
+}
+
 void run(Stream stream, ffi::RemainingArgs operands, ffi::RemainingRets results,
          const ffi::Dictionary& attributes) {
   const Kernel& kernel = find_kernel(value(attributes.get<std::string_view>("kernel")));
   const std::size_t batch_rank = value(attributes.get<std::int64_t>("batch_rank"));
+  const auto operand_ranks = value(attributes.get<ffi::Span<const std::int64_t>>("operand_ranks"));
   const bool has_workspace = value(attributes.get<bool>("workspace"));
   const auto options = value(attributes.get<ffi::Dictionary>("options"));
 
@@ -42,20 +52,22 @@ void run(Stream stream, ffi::RemainingArgs operands, ffi::RemainingRets results,
   for (const std::string_view name : options) {
     call.options.emplace(name, value(options.get<double>(name)));
   }
+  call.batch = batch_of(*value(results.get<ffi::AnyBuffer>(0)), batch_rank);
   std::vector<void*> addresses;
-  const auto take = [&](const ffi::AnyBuffer& buffer, std::vector<Item>& items) {
+  const auto take = [&](const ffi::AnyBuffer& buffer, std::size_t rank) {
+    const std::int64_t repeats = call.batch / batch_of(buffer, rank);
     const auto shape = buffer.dimensions();
-    if (shape.size() < batch_rank) throw std::invalid_argument("an array lacks batch dimensions");
-    const auto item = shape.begin() + batch_rank;
-    call.batch = std::accumulate(shape.begin(), item, std::int64_t{1}, std::multiplies<>());
-    items.push_back({element_type_of(buffer), {item, shape.end()}});
     addresses.push_back(buffer.untyped_data());
+    return Item{element_type_of(buffer), {shape.begin() + rank, shape.end()}, repeats};
   };
-  for (std::size_t i = 0; i < operands.size(); ++i) {
-    take(value(operands.get<ffi::AnyBuffer>(i)), call.operands);
+  std::size_t next = 0;
+  for (const std::int64_t rank : operand_ranks) {
+    if (rank < 0) addresses.push_back(nullptr);
+    call.operands.push_back(rank < 0 ? kAbsent
+                                     : take(value(operands.get<ffi::AnyBuffer>(next++)), rank));
   }
   for (std::size_t i = 0; i + has_workspace < results.size(); ++i) {
-    take(*value(results.get<ffi::AnyBuffer>(i)), call.results);
+    call.results.push_back(take(*value(results.get<ffi::AnyBuffer>(i)), batch_rank));
   }
 
   Workspace workspace;
@@ -70,7 +82,8 @@ void run(Stream stream, ffi::RemainingArgs operands, ffi::RemainingRets results,
 
   const std::span<void* const> all(addresses);
   backend::Scope scope;  // XLA has made the stream's device current.
-  kernel.run(call, {all.first(operands.size()), all.subspan(operands.size())}, workspace, stream);
+  kernel.run(call, {all.first(call.operands.size()), all.subspan(call.operands.size())}, workspace,
+             stream);
 }
 
 ffi::Error on_stream(Stream stream, ffi::RemainingArgs operands, ffi::RemainingRets results,

@@ -4,10 +4,11 @@
 namespace jaxlinalg::bindings {
 
 // An XLA_FFI_Handler*. Its custom calls have these attributes:
-//   kernel      string: the kernel's name
-//   batch_rank  i64: how many leading dimensions of every array are the batch
-//   workspace   bool: whether the last result is the workspace
-//   options     dictionary of f64
+//   kernel         string: the kernel's name
+//   batch_rank     i64: how many leading dimensions of every result are the batch
+//   operand_ranks  array of i64: how many of those each operand has, or -1 if it is absent
+//   workspace      bool: whether the last result is the workspace
+//   options        dictionary of f64
 void* xla_handler();
 
 }  // namespace jaxlinalg::bindings

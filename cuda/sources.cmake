@@ -10,6 +10,15 @@ function(jaxlinalg_add_kernels target suffix)
       target_sources(${target} PRIVATE ${unit})
     endforeach()
   endforeach()
+  set(nn_sources
+    nn/rms_norm.cu
+  )
+  foreach(source ${nn_sources})
+    string(MAKE_C_IDENTIFIER ${source} name)
+    set(unit ${CMAKE_CURRENT_BINARY_DIR}/${name}.${suffix})
+    file(CONFIGURE OUTPUT ${unit} CONTENT "#include \"cuda/${source}\"\n")
+    target_sources(${target} PRIVATE ${unit})
+  endforeach()
   target_sources(${target} PRIVATE ${kernels}/launchers.cpp)
   target_include_directories(${target} PUBLIC ${kernels}/..)
   set_target_properties(

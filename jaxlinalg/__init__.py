@@ -38,7 +38,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    """`jaxlinalg.jax` and `jaxlinalg.torch` import their framework, so they load on first use."""
-    if name in ("jax", "torch"):
+    """`jaxlinalg.nn`, and the two layers that import their framework, load on first use."""
+    if name in ("jax", "nn", "torch"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -31,6 +31,11 @@ def is_built(device: str) -> bool:
     return importlib.util.find_spec(_modules[device]) is not None
 
 
+def runs_formula(operation: Operation, device: str) -> bool:
+    """Whether the operation's formula serves `device`, in place of a kernel."""
+    return operation.formula is not None and _modules.get(device) == "jaxlinalg._cpu"
+
+
 def load(device: str, caller: object = "jaxlinalg") -> ModuleType:
     """The extension module for `device`, "cpu" or "cuda"."""
     if device not in _modules:
@@ -45,10 +50,11 @@ def load(device: str, caller: object = "jaxlinalg") -> ModuleType:
 
 def plan(operation: Operation, signature: Signature, device: str) -> Launch:
     """Choose the kernel for a call that is not empty."""
-    batch, operands, results, options = signature
+    batch, operands, results, options, batch_ranks = signature
+    repeats = operation.spread([math.prod(batch[rank:]) for rank in batch_ranks], 0)
     try:
         launch: Launch = load(device, operation).Launch(
-            str(operation), operation.kernel, math.prod(batch), operands, results, options
+            str(operation), operation.kernel, math.prod(batch), operands, results, options, repeats
         )
     except NotImplementedError as error:
         raise NotImplementedError(f"{operation}: {error}") from None

@@ -5,7 +5,7 @@ from typing import Any
 
 import cupy
 
-from jaxlinalg import _backends
+from jaxlinalg import _backends, _formula
 from jaxlinalg._description import Operation, Options, Spec
 
 # Tells `__dlpack__` not to order the current stream before the default one: the kernel runs on it.
@@ -18,6 +18,9 @@ def call(operation: Operation, operands: Sequence[Any], options: Options) -> lis
         raise ValueError(f"{operation}: needs its arrays on the same device; got {got}")
     signature = operation.check([Spec(x.shape, x.dtype.name) for x in operands], options, "float64")
     with cupy.cuda.Device(operands[0].device.id):
+        toolkit = _formula.Toolkit(cupy)
+        if _formula.serves(operation, signature, "cuda"):
+            return _formula.evaluate(toolkit, operation, signature, operands, options)
         if signature.is_empty:
             return signature.empty_results(cupy)
         launch = _backends.plan(operation, signature, "cuda")
@@ -26,6 +29,8 @@ def call(operation: Operation, operands: Sequence[Any], options: Options) -> lis
             for x, item in zip(operands, signature.operands, strict=True)
         ]
         outputs = [cupy.empty(*array) for array in _backends.outputs(signature, launch)]
+        for result, operand in operation.updated.items():
+            outputs[result] = arrays[operand]
         capsules = [x.__dlpack__(stream=_NO_SYNCHRONIZATION) for x in arrays + outputs]
         launch.run(capsules, cupy.cuda.get_current_stream().ptr)
-    return outputs[: len(signature.results)]
+        return toolkit.write_back(operation, operands, outputs[: len(signature.results)])

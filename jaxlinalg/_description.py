@@ -1,7 +1,10 @@
 """The terms in which an operation is described. They know no framework."""
 
+import functools
+import math
+import numbers
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 Shape = tuple[int, ...]
@@ -19,13 +22,17 @@ class Choice(NamedTuple):
     """An option with a fixed set of values. The kernel gets the value's position."""
 
     name: str
-    values: tuple[str, ...] | tuple[bool, ...]
+    values: tuple[str | None, ...] | tuple[bool, ...]
 
     @property
     def type(self) -> Any:
-        return type(self.values[0])
+        return type(self.values[-1])
 
-    def encode(self, value: object) -> float:
+    @property
+    def optional(self) -> bool:
+        return self.values[0] is None
+
+    def encode(self, value: Any) -> float:
         try:
             return float({allowed: i for i, allowed in enumerate(self.values)}[value])
         except (KeyError, TypeError):
@@ -34,13 +41,38 @@ class Choice(NamedTuple):
             raise ValueError(f"{self.name} must be {allowed}; got {value!r}") from None
 
 
+class Number(NamedTuple):
+    """A finite real or integer option. The kernel gets None, where that is allowed, as NaN."""
+
+    name: str
+    type: Any  # float or int
+    least: float = -math.inf
+    optional: bool = False
+
+    def encode(self, value: Any) -> float:
+        if value is None and self.optional:
+            return math.nan
+        kind, noun, largest = (
+            (numbers.Integral, "an integer", 2**53)
+            if self.type is int
+            else (numbers.Real, "a finite real number", 1.7e308)
+        )
+        is_number = isinstance(value, (self.type, kind))
+        if is_number and max(self.least, -largest) <= value <= largest:
+            return float(value)
+        bound = f" of at least {self.least}" if self.least > -math.inf else ""
+        alternative = " or None" if self.optional else ""
+        raise ValueError(f"{self.name} must be {noun}{bound}{alternative}; got {value!r}")
+
+
 class Signature(NamedTuple):
-    """A checked call. Every array's shape is `batch` followed by its item's shape."""
+    """A checked call. Every result's shape is `batch` followed by its item's shape."""
 
     batch: Shape
     operands: tuple[Spec, ...]
     results: tuple[Spec, ...]
     options: dict[str, float]
+    batch_ranks: tuple[int, ...]  # how many of the batch's dimensions each operand has
 
     @property
     def is_empty(self) -> bool:
@@ -81,6 +113,15 @@ class Operand:
     name: str
     rank: int  # of one item: 2 for a batch of matrices
     promote: Callable[[str, str], str] = to_floating
+    optional: bool = False  # whether the caller may pass None
+    # Whether it may have only the first of the batch's dimensions, or none. Each of its items then
+    # serves several of the call's. The first operand always has them all.
+    shared: bool = False
+    # The result, of the same shape and dtype, that XLA is to put in this operand's memory.
+    alias: int | None = None
+    # Whether that result is the operand itself, updated, in every framework. Such results come
+    # last, in the operands' order.
+    in_place: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,15 +129,39 @@ class Operation:
     """Everything that the adapters know about a public function."""
 
     name: str
-    kernel: str  # its name in bindings/kernels.cpp
+    kernel: str  # its name in bindings/
     operands: tuple[Operand, ...]
-    options: tuple[Choice, ...]
+    options: tuple[Choice | Number, ...]
     # Gives the results' items from the operands' items and the options. It refuses a call by
     # raising ValueError or TypeError with what it needs; `check` adds who asks, and what it got.
-    results: Callable[[Sequence[Spec], Mapping[str, Any]], tuple[Spec, ...]]
+    # An absent operand's item is None.
+    results: Callable[[Sequence[Any], Mapping[str, Any]], tuple[Spec, ...]]
+    # The same mathematics in plain array operations: see _formula.py. An operation that has one
+    # needs neither a CPU kernel nor a derivative rule.
+    formula: Callable[..., Sequence[Any]] | None = None
+    # Adapters never see None: `without` drops absent operands, and notes their positions here.
+    absent: tuple[int, ...] = ()
 
     def __str__(self) -> str:
         return f"jaxlinalg.{self.name}"
+
+    @property
+    def symbol(self) -> str:
+        """The name of its PyTorch operator, and of its JAX primitive."""
+        return self.name if self.formula is None else self.kernel
+
+    @property
+    def updated(self) -> dict[int, int]:
+        """For each result that is an operand updated in place, that operand's position."""
+        pairs = [(o.alias, i) for i, o in enumerate(self.operands) if o.in_place]
+        return {result: i for result, i in pairs if result is not None}
+
+    def spread(self, values: Sequence[Any], filler: Any = None) -> list[Any]:
+        """A value for each operand, from those for the operands that are present."""
+        spread = list(values)
+        for position in self.absent:
+            spread.insert(position, filler)
+        return spread
 
     def named(self, options: Options) -> dict[str, Any]:
         return {o.name: x for o, x in zip(self.options, options, strict=True)}
@@ -114,17 +179,19 @@ class Operation:
         """Check a call on whole arrays. The signature has the dtypes to convert them to."""
         encoded = self.encode(options)
         try:
-            batch, items = self._split(arrays, default_float)
-            results = self.results(items, self.named(options))
+            batches, items = self._split(arrays, default_float)
+            results = self.results(self.spread(items), self.named(options))
         except (TypeError, ValueError) as error:
             got = ", ".join(
                 f"{operand.name} of shape {shape} and dtype {dtype}"
                 for operand, (shape, dtype) in zip(self.operands, arrays, strict=True)
             )
             raise type(error)(f"{self}: {error}; got {got}") from None
-        return Signature(batch, items, results, encoded)
+        return Signature(batches[0], items, results, encoded, tuple(map(len, batches)))
 
-    def _split(self, arrays: Sequence[Spec], default_float: str) -> tuple[Shape, tuple[Spec, ...]]:
+    def _split(
+        self, arrays: Sequence[Spec], default_float: str
+    ) -> tuple[list[Shape], tuple[Spec, ...]]:
         batches, items = [], []
         for operand, (shape, dtype) in zip(self.operands, arrays, strict=True):
             batch_rank = len(shape) - operand.rank
@@ -133,6 +200,19 @@ class Operation:
                 raise ValueError(f"needs at least {operand.rank} {dimensions} in {operand.name}")
             batches.append(shape[:batch_rank])
             items.append(Spec(shape[batch_rank:], operand.promote(dtype, default_float)))
-        if any(batch != batches[0] for batch in batches):
-            raise ValueError("needs the same batch dimensions in every operand")
-        return batches[0], tuple(items)
+        for operand, batch in zip(self.operands, batches, strict=True):
+            if operand.shared and batch != batches[0][: len(batch)]:
+                raise ValueError(
+                    f"needs the batch dimensions {batches[0]} in {operand.name}, "
+                    "or only the first of them, or none"
+                )
+            if not operand.shared and batch != batches[0]:
+                raise ValueError("needs the same batch dimensions in every operand")
+        return batches, tuple(items)
+
+
+@functools.cache
+def without(operation: Operation, absent: tuple[int, ...]) -> Operation:
+    """The operation on all operands but those at the ascending positions `absent`."""
+    present = tuple(o for i, o in enumerate(operation.operands) if i not in absent)
+    return replace(operation, operands=present, absent=absent) if absent else operation

@@ -12,10 +12,10 @@ from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jaxlinalg import _backends, _derivatives
+from jaxlinalg import _backends, _derivatives, _formula, _jax_formula
 from jaxlinalg._description import Operation, Options, Signature, Spec
 from jaxlinalg._jax_namespace import NAMESPACE, standard_promotion
-from jaxlinalg._jax_sharding import align, batched_like, partitioning
+from jaxlinalg._jax_sharding import align, batched_like, may_be_partitioned, partitioning
 
 # JAX's names for a device in its lowering tables, and in XLA's registry of handlers.
 _PLATFORMS = {"cpu": "cpu", "cuda": "CUDA"}
@@ -44,7 +44,7 @@ def _jitted(
             x.astype(item.dtype) for x, item in zip(operands, signature.operands, strict=True)
         ]
         results: Sequence[jax.Array] = _primitive(operation).bind(
-            *align(converted, len(signature.batch)), options=options, hermitian=hermitian
+            *align(converted, signature.batch_ranks), options=options, hermitian=hermitian
         )
         return results
 
@@ -54,11 +54,11 @@ def _jitted(
 
 @functools.cache
 def _primitive(operation: Operation) -> Primitive:
-    primitive = Primitive(f"jaxlinalg_{operation.name}")
+    primitive = Primitive(f"jaxlinalg_{operation.symbol}")
     primitive.multiple_results = True
     primitive.def_impl(functools.partial(_evaluate, operation))
     primitive.def_abstract_eval(functools.partial(_evaluate_abstractly, operation))
-    batching.primitive_batchers[primitive] = functools.partial(_batch, primitive)
+    batching.primitive_batchers[primitive] = functools.partial(_batch, operation)
     ad.primitive_jvps[primitive] = functools.partial(_differentiate, operation)
     for device in _PLATFORMS:
         mlir.register_lowering(primitive, functools.partial(_lower, operation, device), device)
@@ -92,14 +92,19 @@ def _evaluate_abstractly(
 
 
 def _batch(
-    primitive: Primitive, operands: Sequence[Any], axes: Sequence[int | None], **parameters: Any
+    operation: Operation, operands: Sequence[Any], axes: Sequence[int | None], **parameters: Any
 ) -> tuple[Sequence[Any], Sequence[int]]:
     """The mapped axis becomes one more leading dimension of the same call."""
     pairs = list(zip(operands, axes, strict=True))
     mapped, at = next((jax.typeof(x), axis) for x, axis in pairs if axis is not None)
     size, mesh_axis = mapped.shape[at], mapped.sharding.spec[at]
-    moved = (batching.bdim_at_front(x, axis, size, mesh_axis) for x, axis in pairs)
-    results = primitive.bind(*moved, **parameters)
+    moved = (
+        x
+        if operand.shared and axis is None and x.ndim == operand.rank
+        else batching.bdim_at_front(x, axis, size, mesh_axis)
+        for operand, (x, axis) in zip(operation.operands, pairs, strict=True)
+    )
+    results = _primitive(operation).bind(*moved, **parameters)
     return results, [0] * len(results)
 
 
@@ -111,6 +116,9 @@ def _differentiate(
     options: Options,
     hermitian: bool,
 ) -> tuple[Sequence[Any], Sequence[Any]]:
+    if operation.formula:
+        signature = check(operation, operands, options)
+        return _jax_formula.differentiate(operation, signature, operands, tangents, options)
     kept = slice(None)
     if fuller := _derivatives.fuller_call(operation, options):
         operation, options, kept = fuller
@@ -137,22 +145,39 @@ def _lower(
     hermitian: bool,
 ) -> Sequence[Any]:
     signature = check(operation, context.avals_in, options)
+    if _formula.serves(operation, signature, device):
+        formula = functools.partial(_jax_formula.evaluate, operation, signature, options)
+        return list(mlir.lower_fun(formula, multiple_results=True)(context, *operands))
     if signature.is_empty:
         constants = mlir.lower_fun(lambda *_: signature.empty_results(jnp), multiple_results=True)
         return list(constants(context, *operands))
-    launch = _backends.plan(operation, signature, device)
     batch_rank = len(signature.batch)
+    shares = min(signature.batch_ranks) < batch_rank
+    if shares and may_be_partitioned(context):
+        # XLA splits a custom call only if all of its arrays have the batch's dimensions.
+        def repeated(*operands: jax.Array) -> Sequence[jax.Array]:
+            return call(operation, _jax_formula.repeat(signature, operands), options, hermitian)
+
+        return list(mlir.lower_fun(repeated, multiple_results=True)(context, *operands))
+    launch = _backends.plan(operation, signature, device)
     outputs = [
         batched_like(context.avals_in[0], batch_rank, array)
         for array in _backends.outputs(signature, launch)
     ]
     # The default layouts are row-major, as the kernels' are. bindings/xla.h lists the attributes.
-    attributes = partitioning(context.avals_in, outputs, batch_rank)
-    values = jax.ffi.ffi_lowering(_target(operation, device), extra_attributes=attributes)(
+    lowering = jax.ffi.ffi_lowering(
+        _target(operation, device),
+        operand_output_aliases={
+            i: o.alias for i, o in enumerate(operation.operands) if o.alias is not None
+        },
+        extra_attributes={} if shares else partitioning(context.avals_in, outputs, batch_rank),
+    )
+    values = lowering(
         context.replace(avals_out=outputs),
         *operands,
         kernel=operation.kernel,
         batch_rank=np.int64(batch_rank),
+        operand_ranks=np.array(operation.spread(signature.batch_ranks, -1), np.int64),
         workspace=launch.workspace_per_matrix > 0,
         options={name: np.float64(value) for name, value in signature.options.items()},
     )

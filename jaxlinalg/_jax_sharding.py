@@ -13,14 +13,16 @@ from jax.sharding import PartitionSpec
 from jaxlinalg._description import Spec
 
 
-def align(operands: Sequence[jax.Array], batch_rank: int) -> list[jax.Array]:
+def align(operands: Sequence[jax.Array], batch_ranks: int | Sequence[int]) -> list[jax.Array]:
     """Where types say how arrays are spread, give all the first one's batch, and whole items."""
+    if isinstance(batch_ranks, int):
+        batch_ranks = [batch_ranks] * len(operands)
     types = [jax.typeof(x) for x in operands]
-    batch = tuple(types[0].sharding.spec)[:batch_rank]
+    leading = tuple(types[0].sharding.spec)
     varying = frozenset().union(*(t.manual_axis_type.varying for t in types))
     aligned = []
-    for x, t in zip(operands, types, strict=True):
-        spec = (*batch, *[None] * (t.ndim - batch_rank))
+    for x, t, batch_rank in zip(operands, types, batch_ranks, strict=True):
+        spec = (*leading[:batch_rank], *[None] * (t.ndim - batch_rank))
         if tuple(t.sharding.spec) != spec:  # on an explicit mesh
             mesh = types[0].sharding.mesh if t.sharding.mesh.empty else t.sharding.mesh
             x = jax.sharding.reshard(x, jax.NamedSharding(mesh, PartitionSpec(*spec)))
@@ -39,6 +41,14 @@ def batched_like(operand: Any, batch_rank: int, array: Spec) -> ShapedArray:
         shape=array.shape, dtype=np.dtype(array.dtype), weak_type=False, sharding=sharding
     )
     return result
+
+
+def may_be_partitioned(context: Any) -> bool:
+    """Whether XLA may yet split what is being lowered over several devices."""
+    axes = context.module_context.axis_context
+    if hasattr(axes, "manual_axes"):  # in shard_map
+        return bool(set(axes.mesh.axis_names) - set(axes.manual_axes))
+    return bool(getattr(axes, "num_devices", 1) > 1)
 
 
 def partitioning(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxlinalg import _backends
+from jaxlinalg import _backends, _formula
 from jaxlinalg._description import Operation, Options, Spec
 
 
@@ -14,6 +14,9 @@ def call(
     operation: Operation, operands: Sequence[NDArray[Any]], options: Options
 ) -> list[NDArray[Any]]:
     signature = operation.check([Spec(x.shape, x.dtype.name) for x in operands], options, "float64")
+    if _formula.serves(operation, signature, "cpu"):
+        with np.errstate(all="ignore"):  # Formulas mask what they compute from unused entries.
+            return _formula.evaluate(_formula.Toolkit(np), operation, signature, operands, options)
     if signature.is_empty:
         return signature.empty_results(np)
     launch = _backends.plan(operation, signature, "cpu")
@@ -22,5 +25,7 @@ def call(
         for x, item in zip(operands, signature.operands, strict=True)
     ]
     outputs = [np.empty(shape, dtype) for shape, dtype in _backends.outputs(signature, launch)]
+    for result, operand in operation.updated.items():
+        outputs[result] = arrays[operand]
     launch.run(arrays + outputs, 0)
-    return outputs[: len(signature.results)]
+    return _formula.Toolkit(np).write_back(operation, operands, outputs[: len(signature.results)])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jaxlinalg import _backends
-from jaxlinalg._description import Spec
+from jaxlinalg._description import Choice, Spec
 from jaxlinalg._operations import HOUSEHOLDER_PRODUCT, OPERATIONS
 
 
@@ -33,7 +33,8 @@ def route(
     arrays = [Spec(sides, dtype_name)]
     if operation is HOUSEHOLDER_PRODUCT:
         arrays.append(Spec((*sides[:-2], min(sides[-2:], default=0)), dtype_name))
-    options = tuple(precision if o.name == "precision" else o.values[0] for o in operation.options)
+    choices = [o for o in operation.options if isinstance(o, Choice)]
+    options = tuple(precision if o.name == "precision" else o.values[0] for o in choices)
     try:
         signature = operation.check(arrays, options, default_float)
     except (TypeError, ValueError) as error:

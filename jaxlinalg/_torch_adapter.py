@@ -14,8 +14,8 @@ from torch.nn import Parameter
 from jaxlinalg._description import Operation, Options
 from jaxlinalg._torch_autograd import Kernel
 from jaxlinalg._torch_distributed import call_on_shards
-from jaxlinalg._torch_eager import check, convert, run
-from jaxlinalg._torch_operators import call_operator, run_recorded
+from jaxlinalg._torch_eager import check, convert, evaluate, run
+from jaxlinalg._torch_operators import call_described, run_recorded
 
 PLAIN_TYPES = (Tensor, Parameter)
 _COMPUTED_DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
@@ -29,6 +29,8 @@ def call(operation: Operation, operands: Sequence[Tensor], options: Options) -> 
         except RuntimeError:
             if not any(map(is_functorch_wrapped_tensor, operands)):
                 raise
+    if seen_by == "autograd" and operation.formula:
+        return evaluate(operation, check(operation, operands, options), operands, options)
     # A tensor that has outlived its torch.func transform is a wrapper, which the dispatcher opens.
     if seen_by == "autograd" and all(
         x.dtype in _COMPUTED_DTYPES and not is_functorch_wrapped_tensor(x) for x in operands
@@ -39,11 +41,15 @@ def call(operation: Operation, operands: Sequence[Tensor], options: Options) -> 
             check(operation, operands, options)  # Names the caller's function, not a fuller one.
             raise
     signature = check(operation, operands, options)
-    plain = tuple(o.type(value) for o, value in zip(operation.options, options, strict=True))
+    plain = tuple(
+        None if value is None else o.type(value)
+        for o, value in zip(operation.options, options, strict=True)
+    )
     return call_on_shards(
-        lambda local: call_operator(operation.name, local, plain),
+        lambda local: call_described(operation, local, plain),
         convert(operands, signature),
-        len(signature.batch),
+        signature.batch_ranks,
+        operation.updated,
     )
 
 

@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from jaxlinalg import _backends
+from jaxlinalg import _backends, _formula
 from jaxlinalg._description import Operation, Options, Shape, Signature, Spec
+from jaxlinalg._torch_toolkit import TOOLKIT
 
 _EXCHANGE_API = getattr(Tensor, "__dlpack_c_exchange_api__", None)
 _current_gpu: Callable[[], int] = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
@@ -25,6 +26,7 @@ class _Prepared:
     allocators: list[Callable[[], Tensor]]
     start: Callable[[list[Tensor]], None]
     results: slice  # of the arrays given to `start`
+    updated: dict[int, int]  # as Operation.updated. These results have no allocator.
 
 
 _MAX_PREPARED = 4096
@@ -44,6 +46,8 @@ def run(operation: Operation, operands: Sequence[Tensor], options: Options) -> l
     if prepared is None:
         signature = check(operation, operands, options)
         device = operands[0].device
+        if _formula.serves(operation, signature, device.type):
+            return evaluate(operation, signature, operands, options)
         if signature.is_empty or device.type == "meta":
             return signature.empty_results(torch, device=device)
         if [_name(x.dtype) for x in operands] != [item.dtype for item in signature.operands]:
@@ -63,8 +67,35 @@ def run(operation: Operation, operands: Sequence[Tensor], options: Options) -> l
         arrays.append(x)
     for allocate in prepared.allocators:
         arrays.append(allocate())
+    if prepared.updated:
+        return _update(prepared, operands, arrays)
     prepared.start(arrays)
     return arrays[prepared.results]
+
+
+def _update(prepared: _Prepared, operands: Sequence[Tensor], arrays: list[Tensor]) -> list[Tensor]:
+    first = prepared.results.start
+    for result, operand in prepared.updated.items():
+        arrays.insert(first + result, arrays[operand])
+    prepared.start(arrays)
+    for result, operand in prepared.updated.items():
+        original = operands[operand]
+        if arrays[operand] is original:
+            torch.autograd.graph.increment_version(original)  # Autograd may have saved it.
+        else:
+            arrays[first + result] = original.copy_(arrays[operand])
+    return arrays[prepared.results]
+
+
+def evaluate(
+    operation: Operation, signature: Signature, operands: Sequence[Tensor], options: Options
+) -> list[Tensor]:
+    """The operation's formula, with results laid out as the kernel's are."""
+    device = operands[0].device.type
+    with nullcontext() if device == "meta" else torch.autocast(device, enabled=False):
+        results = _formula.evaluate(TOOLKIT, operation, signature, operands, options)
+    updated = operation.updated
+    return [x if i in updated else x.contiguous() for i, x in enumerate(results)]
 
 
 def check(operation: Operation, operands: Sequence[Tensor], options: Options) -> Signature:
@@ -93,9 +124,10 @@ def _prepare(operation: Operation, signature: Signature, device: torch.device) -
         start = functools.partial(launch.run_exchanged, _EXCHANGE_API)
     else:
         start = functools.partial(_start_with_capsules, launch, gpu)
-    allocators = [_allocator(array, device) for array in _backends.outputs(signature, launch)]
+    updated, outputs = operation.updated, _backends.outputs(signature, launch)
+    allocators = [_allocator(array, device) for i, array in enumerate(outputs) if i not in updated]
     first = len(signature.operands)
-    return _Prepared(gpu, allocators, start, slice(first, first + len(signature.results)))
+    return _Prepared(gpu, allocators, start, slice(first, first + len(signature.results)), updated)
 
 
 def _allocator(array: Spec, device: torch.device) -> Callable[[], Tensor]:

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from jaxlinalg import _derivatives, _spectral
-from jaxlinalg._description import Operation, Options
+from jaxlinalg import _derivatives, _registry, _spectral
+from jaxlinalg._description import Choice, Number, Operand, Operation, Options, without
 from jaxlinalg._operations import OPERATIONS
 from jaxlinalg._torch_autograd import Kernel, below_autograd, is_differentiated, record
-from jaxlinalg._torch_eager import check, run
+from jaxlinalg._torch_eager import check, evaluate, run
 from jaxlinalg._torch_namespace import NAMESPACE
 
 Implementation = Callable[[Sequence[Tensor], Options], Sequence[Tensor]]
@@ -24,35 +24,86 @@ def call_operator(name: str, operands: Sequence[Tensor], options: Options) -> Se
     return results
 
 
+def call_described(
+    operation: Operation, operands: Sequence[Tensor], options: Options
+) -> Sequence[Tensor]:
+    """Call the operation's operator, which returns only the results that are not operands."""
+    fresh: Any = call_operator(operation.symbol, operation.spread(operands), options)
+    results = [] if fresh is None else [fresh] if isinstance(fresh, Tensor) else list(fresh)
+    for result, operand in operation.updated.items():
+        results.insert(result, operands[operand])
+    return results
+
+
 def _define(
     name: str,
-    operands: Sequence[str],
-    options: Sequence[str],
+    operands: Sequence[Operand],
+    options: Sequence[Choice | Number],
     *,
     real: Implementation,
     fake: Implementation,
     autograd: Implementation,
 ) -> None:
+    """The implementations get None for an absent operand, and return all of the results."""
     count = len(operands)
+    updated = [operand.alias for operand in operands if operand.in_place]
+    # torch.compile lets an operator that mutates return neither a list nor its operands. Results
+    # that are operands come last, so this many precede them.
+    fresh = updated[0] if updated else None
 
-    def flat(kernel: Implementation) -> Callable[..., list[Tensor]]:
-        return lambda *arguments: list(kernel(arguments[:count], arguments[count:]))
+    def returned(results: Sequence[Any]) -> Any:
+        if fresh is None:
+            return list(results)
+        return None if fresh == 0 else results[0] if fresh == 1 else tuple(results[:fresh])
 
-    def batch(info: Any, axes: Sequence[int | None], *arguments: Any) -> tuple[Any, list[int]]:
+    def flat(kernel: Implementation) -> Callable[..., Any]:
+        return lambda *arguments: returned(kernel(arguments[:count], arguments[count:]))
+
+    def batch(info: Any, axes: Sequence[int | None], *arguments: Any) -> tuple[Any, int | None]:
         """The mapped axis becomes one more leading dimension of the same call."""
-        moved = [
-            x.expand(info.batch_size, *x.shape) if axis is None else x.movedim(axis, 0)
-            for x, axis in zip(arguments[:count], axes[:count], strict=True)
-        ]
-        results = call_operator(name, moved, arguments[count:])
-        return results, [0] * len(results)
+        moved = []
+        for operand, x, axis in zip(operands, arguments[:count], axes[:count], strict=True):
+            if axis is not None:
+                x = x.movedim(axis, 0)
+            elif operand.in_place:
+                raise ValueError(f"jaxlinalg: {name} updates {operand.name}, so vmap must map it")
+            elif x is not None and not (operand.shared and x.ndim == operand.rank):
+                x = x.expand(info.batch_size, *x.shape)
+            moved.append(x)
+        return call_operator(name, moved, arguments[count:]), None if fresh == 0 else 0
 
-    parameters = ", ".join([*(f"Tensor {operand}" for operand in operands), *options])
-    _library.define(f"{name}({parameters}) -> Tensor[]", tags=[torch.Tag.pt2_compliant_tag])
+    parameters = [
+        f"Tensor{f'(a{i}!)' * operand.in_place}{'?' * operand.optional} {operand.name}"
+        for i, operand in enumerate(operands)
+    ]
+    parameters += [f"{o.type.__name__}{'?' * o.optional} {o.name}" for o in options]
+    returns = "Tensor[]" if fresh is None else f"({', '.join(['Tensor'] * fresh)})"
+    schema = f"{name}({', '.join(parameters)}) -> {returns}"
+    _library.define(schema, tags=[torch.Tag.pt2_compliant_tag])
     _library.impl(name, flat(real), "CompositeExplicitAutograd")
     _library.impl(name, flat(autograd), "Autograd")
     torch.library.register_fake(f"jaxlinalg::{name}", flat(fake), lib=_library)
     torch.library.register_vmap(f"jaxlinalg::{name}", batch, lib=_library)
+
+
+def _define_operation(operation: Operation) -> None:
+    def on_present(kernel: Callable[..., Sequence[Tensor]]) -> Implementation:
+        def call(operands: Sequence[Tensor | None], options: Options) -> Sequence[Tensor]:
+            absent = tuple(i for i, x in enumerate(operands) if x is None)
+            return kernel(
+                without(operation, absent), [x for x in operands if x is not None], options
+            )
+
+        return call
+
+    _define(
+        operation.symbol,
+        operation.operands,
+        operation.options,
+        real=on_present(run),
+        fake=on_present(_allocate),
+        autograd=on_present(_differentiate),
+    )
 
 
 def _allocate(operation: Operation, operands: Sequence[Tensor], options: Options) -> list[Tensor]:
@@ -78,15 +129,17 @@ def run_recorded(
 
 
 def _redispatch(operation: Operation, options: Options) -> Kernel:
-    return below_autograd(functools.partial(call_operator, operation.name, options=options))
+    return below_autograd(functools.partial(call_described, operation, options=options))
 
 
 def _differentiate(
     operation: Operation, operands: Sequence[Tensor], options: Options
 ) -> Sequence[Tensor]:
-    if is_differentiated(operands):
-        return run_recorded(_redispatch, operation, operands, options)
-    return _redispatch(operation, options)(operands)
+    if not is_differentiated(operands):
+        return _redispatch(operation, options)(operands)
+    if operation.formula:
+        return evaluate(operation, check(operation, operands, options), operands, options)
+    return run_recorded(_redispatch, operation, operands, options)
 
 
 def _assemble(operands: Sequence[Tensor], options: Options) -> list[Tensor]:
@@ -100,18 +153,12 @@ def _differentiate_assembly(operands: Sequence[Tensor], options: Options) -> Seq
 
 
 for _operation in OPERATIONS.values():
-    _define(
-        _operation.name,
-        [operand.name for operand in _operation.operands],
-        [f"{option.type.__name__} {option.name}" for option in _operation.options],
-        real=functools.partial(run, _operation),
-        fake=functools.partial(_allocate, _operation),
-        autograd=functools.partial(_differentiate, _operation),
-    )
+    _define_operation(_operation)
+_registry.subscribe(_define_operation)
 
 _define(
     "assemble",
-    ["a", "v", "w", "values", "slopes"],
+    [Operand("a", 2), Operand("v", 2), Operand("w", 1), Operand("values", 1), Operand("slopes", 1)],
     [],
     real=_assemble,
     fake=lambda operands, _: [operands[1].new_empty(operands[1].shape)],

@@ -1,0 +1,103 @@
+"""What the descriptions in this package share, and the way from a public function to the bridge."""
+
+import itertools
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+from jaxlinalg import _dispatch, _registry
+from jaxlinalg._description import Choice, Operand, Operation, Options, without
+
+Array = TypeVar("Array")
+Items = Sequence[Any]  # A Spec for each operand, or None for one that is absent.
+Named = Mapping[str, Any]
+
+DTYPE = Choice("dtype", (None, "float32", "bfloat16"))  # of a result. None: the input's.
+MAX_INT32 = 2**31 - 1
+
+
+def tensor(name: str, rank: int, **traits: Any) -> Operand:
+    """A float32 or bfloat16 operand, which the kernel takes as it is."""
+    return Operand(name, rank, _Accepted(name, ("float32", "bfloat16")), **traits)
+
+
+def float32(name: str, rank: int, **traits: Any) -> Operand:
+    """An operand that the kernel takes in float32. A bfloat16 one is converted first."""
+    return Operand(name, rank, _Accepted(name, ("float32", "bfloat16"), "float32"), **traits)
+
+
+def integers(name: str, rank: int, **traits: Any) -> Operand:
+    """Positions or lengths, in int32. Items of the batch may share them."""
+    return Operand(name, rank, _Accepted(name, ("int32",)), shared=True, **traits)
+
+
+def flag(name: str) -> Choice:
+    return Choice(name, (False, True))
+
+
+def dtype_name(dtype: Any) -> Any:
+    """The value of the option DTYPE for any framework's dtype."""
+    if dtype is None:
+        return None
+    return getattr(dtype, "__name__", None) or str(dtype).removeprefix("torch.")
+
+
+class _Accepted:
+    def __init__(self, name: str, dtypes: tuple[str, ...], converted: str | None = None) -> None:
+        self.name, self.dtypes, self.converted = name, dtypes, converted
+
+    def __call__(self, dtype: str, default_float: str) -> str:
+        if dtype not in self.dtypes:
+            raise TypeError(f"needs {' or '.join(self.dtypes)} in {self.name}")
+        return self.converted or dtype
+
+
+class Function:
+    """Calls an operation with operands that may be None, or Python's integers."""
+
+    def __init__(self, operation: Operation) -> None:
+        self.operation = operation
+        operands = operation.operands
+        optional = [i for i, operand in enumerate(operands) if operand.optional]
+        # Made now, because torch.compile cannot trace the making.
+        self.variants = {
+            absent: without(operation, absent)
+            for count in range(len(optional) + 1)
+            for absent in itertools.combinations(optional, count)
+        }
+        self._integers = [
+            isinstance(o.promote, _Accepted) and o.promote.dtypes == ("int32",) for o in operands
+        ]
+        _registry.add(operation)
+
+    def __call__(self, operands: Sequence[Any], options: Options) -> Sequence[Any]:
+        present: list[Any] = []
+        absent: tuple[int, ...] = ()
+        for i, operand in enumerate(self.operation.operands):
+            x = operands[i]
+            if x is None and operand.optional:
+                absent += (i,)
+                continue
+            if self._integers[i]:
+                if isinstance(x, (int, tuple, list)):
+                    x = self._to_array(operand.name, x, operands[0])
+            elif operand.shared and getattr(x, "ndim", 0) > operand.rank:
+                # Only vmap gives weights a batch. A caller might expect it to align from the right.
+                raise ValueError(
+                    f"{self.operation}: needs {operand.name} of rank {operand.rank}; "
+                    f"got the shape {tuple(x.shape)}"
+                )
+            present.append(x)
+        return _dispatch.call(self.variants[absent], tuple(present), options)
+
+    def _to_array(self, name: str, values: Any, like: Any) -> Any:
+        """Filled on the device, with no copy from the host that a CUDA graph could not capture."""
+        framework = _dispatch.framework(self.operation, like)
+        xp = sys.modules["jax.numpy" if framework == "jax" else framework]
+        placement = {"device": like.device} if framework == "torch" else {}
+        if isinstance(values, (tuple, list)):
+            parts = [self._to_array(name, value, like) for value in values]
+            return xp.stack(parts) if parts else xp.zeros((0,), dtype=xp.int32, **placement)
+        if not isinstance(values, int) or not -MAX_INT32 - 1 <= values <= MAX_INT32:
+            raise ValueError(f"{self.operation}: needs int32 values in {name}; got {values!r}")
+        return xp.full((), values, dtype=xp.int32, **placement)
