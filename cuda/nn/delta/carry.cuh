@@ -1,0 +1,136 @@
+// Phase B: carries the state X from frame to frame. Its columns are independent, so a block takes
+// one slab of them, for one head and direction. Each warp keeps 16 keys of the slab in float32, and
+// reads its rows of P straight into registers. Only X's rounded copy goes through shared memory.
+#pragma once
+
+#include "cuda/nn/delta/scans.cuh"
+
+namespace jaxlinalg::cuda::nn::delta {
+
+constexpr int kKeysPerWarp = 16;
+
+// The padding puts adjacent rows, which are read together, in different banks.
+template <class Operand, int kRows>
+using StateRows = Operand[kRows][kLargestSide + 4 * kPackSize<Operand>];
+
+template <class Operand, int kSlab, int kFramesAhead, int kBlocks>
+__global__ void __launch_bounds__(kLargestSide / kKeysPerWarp * kWarp, kBlocks)
+    carry_states(Scans<Operand> scans) {
+  constexpr int kChunks = kLargestSide / kChunk<Operand>;
+  constexpr int kOwned = kSlab / 8;  // a lane has four adjacent keys in so many columns
+  using Keys = Numbers<Operand, 4>;
+  auto* const copies = reinterpret_cast<StateRows<Operand, kSlab>*>(shared_memory());
+
+  const int side = scans.side, passes = scans.passes();
+  const int wide_slabs = ceil_div(scans.dim, kSlab), slabs = wide_slabs + scans.denominator.width;
+  const int slab = blockIdx.x % slabs, pass = blockIdx.x / slabs % passes;
+  const std::int64_t head = blockIdx.x / slabs / passes;
+  const Scan<Operand> scan = slab < wide_slabs ? scans.numerator : scans.denominator;
+  const bool forward = pass == 0 && scans.direction != Direction::kReverse;
+
+  const int first_key = warp_index() * kKeysPerWarp, key = first_key + 4 * lane_quarter();
+  const int value = slab % wide_slabs * kSlab + lane_row();
+  const auto owns = [&](int i) { return value + 8 * i < scan.width; };
+  const auto for_each_entry = [&](auto visit) {
+#pragma unroll
+    for (int i = 0; i < kOwned; ++i) {
+#pragma unroll
+      for (int e = 0; e < 4; ++e) {
+        if (!owns(i) || key + e >= scans.dim) continue;
+        visit(i, e, (head * scans.dim + key + e) * scan.width + value + 8 * i);
+      }
+    }
+  };
+
+  // The reverse pass gives frame f the state from before it, and so never needs frame 0.
+  const int steps = scans.frames - !forward, onward = forward ? 1 : -1;
+  const std::int64_t start = head * scans.frames + (forward ? 0 : scans.frames - 1);
+  const int gram_step = onward * side * side, update_step = onward * scan.width * side;
+  const Operand* gram = scan.grams + (start * side + first_key + row_for_runs<4>(0)) * side +
+                        lane_quarter() * kPackSize<Operand>;
+  const Operand* update = scan.updates + (start * scan.width + value) * side + key;
+  const float* decay = scans.decay + start;
+  Operand* state = scan.states + ((start * passes + pass) * scan.width + value) * side + key;
+
+  const auto padding = [&](int c) {
+    return c > 0 && c * kChunk<Operand> % kSideStep == 0 && c * kChunk<Operand> >= side;
+  };
+  Quarter<Operand> p[kChunks][2];
+  Keys a[kOwned];
+  float g = 0;
+  // Loads what `step` needs, and asks the L2 cache for what a later one will.
+  const auto fetch = [&](int step) {
+    if (step >= steps) return;
+    const bool later = kFramesAhead && step + kFramesAhead < steps;
+#pragma unroll
+    for (int c = 0; c < kChunks; ++c) {
+      if (padding(c)) break;
+#pragma unroll
+      for (int j = 0; j < 2; ++j) {
+        const Operand* const source = gram + 2 * j * side + c * kChunk<Operand>;
+        p[c][j] = Quarter<Operand>::load(source);
+        if (later) prefetch(source + kFramesAhead * gram_step);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kOwned; ++i) {
+      a[i] = Keys::load(update + 8 * i * side, owns(i));
+      if (later && owns(i)) prefetch(update + 8 * i * side + kFramesAhead * update_step);
+    }
+    g = *decay;
+    gram += gram_step;
+    update += update_step;
+    decay += onward;
+  };
+
+  float x[kOwned][4] = {};
+  const auto rounded = [&](int i) { return Keys::from([&](int e) { return x[i][e]; }); };
+  const auto store_state = [&] {
+#pragma unroll
+    for (int i = 0; i < kOwned; ++i) rounded(i).store(state + 8 * i * side, owns(i));
+    state += passes * update_step;
+  };
+
+  fetch(0);
+  if (!forward) store_state();
+  if (forward && scan.initial) {
+    for_each_entry([&](int i, int e, std::int64_t index) { x[i][e] = scan.initial[index]; });
+  }
+#pragma unroll 1
+  for (int step = 0; step < steps; ++step) {
+    StateRows<Operand, kSlab>& copy = copies[step % 2];
+#pragma unroll
+    for (int i = 0; i < kOwned; ++i) rounded(i).store(&copy[8 * i + lane_row()][key]);
+    sync_block();
+    Accumulator<Arithmetic<Operand>, kSlab, kKeysPerWarp> product;
+#pragma unroll
+    for (int c = 0; c < kChunks; ++c) {
+      if (padding(c)) break;
+      const int depth = c * kChunk<Operand> + lane_quarter() * kPackSize<Operand>;
+      add_chunk(
+          product, [&](int i) { return Quarter<Operand>::load(&copy[8 * i + lane_row()][depth]); },
+          [&](int j) { return p[c][j]; });
+    }
+#pragma unroll
+    for (int i = 0; i < kOwned; ++i) {
+#pragma unroll
+      for (int e = 0; e < 4; ++e) x[i][e] = fma(g, x[i][e] - sum_in_row(product, i, e), a[i][e]);
+    }
+    fetch(step + 1);
+    store_state();
+  }
+  if (forward) {
+    for_each_entry([&](int i, int e, std::int64_t index) { scan.last[index] = x[i][e]; });
+  }
+}
+
+template <class Operand, int kSlab = 64 / sizeof(Operand), int kFramesAhead = 3, int kBlocks = 2>
+void carry(const Scans<Operand>& scans, Stream stream) {
+  const int slabs = ceil_div(scans.dim, kSlab) + scans.denominator.width;
+  launch<carry_states<Operand, kSlab, kFramesAhead, kBlocks>>(
+      {scans.heads * scans.passes() * slabs, scans.side / kKeysPerWarp * kWarp,
+       2 * sizeof(StateRows<Operand, kSlab>)},
+      stream, scans);
+}
+
+}  // namespace jaxlinalg::cuda::nn::delta

@@ -1,0 +1,61 @@
+// gated_delta_net: the norms, and then one launch for each phase of both scans.
+#include "cuda/nn/delta/carry.cuh"
+#include "cuda/nn/delta/gated_tokens.cuh"
+#include "cuda/nn/delta/norms.cuh"
+
+namespace jaxlinalg::cuda::nn {
+namespace {
+
+std::int64_t item_tokens(const Frames& sizes) { return std::int64_t{sizes.frames} * sizes.tokens; }
+
+}  // namespace
+
+// The workspace holds the scans' matrices, and after them the norms.
+Plan plan(const GatedDeltaNet& problem) {
+  Plan plan;
+  with_element(problem.element, [&]<class T>(T) {
+    plan = {delta::kRouteName<T>, problem.item_heads * delta::Scans<T>(problem, true).bytes() +
+                                      2 * item_tokens(problem) * sizeof(float)};
+  });
+  return plan;
+}
+
+void run(const GatedDeltaNet& problem, const GatedDeltaNet::Buffers& buffers, Workspace workspace,
+         Stream stream) {
+  const std::int64_t items = problem.heads / problem.item_heads;
+  delta::require_workspace(workspace, items * plan(problem).workspace_per_matrix);
+  const bool aligned = problem.dim % pack_size(problem.element) == 0 &&
+                       are_aligned(buffers.qkv, buffers.q_weight.data, buffers.k_weight.data,
+                                   buffers.cos.data, buffers.sin.data, buffers.out);
+  with_packs(problem.element, aligned, [&]<class T, class Aligned>(T, Aligned) {
+    delta::Scans<T> scans(problem, true);
+    auto* const norms = static_cast<float*>(scans.place_in(workspace.data));
+    scans.beta = buffers.beta;
+    scans.decay = buffers.decay;
+    scans.numerator.initial = buffers.initial;
+    scans.numerator.last = buffers.last;
+    scans.denominator.initial = buffers.initial_z;
+    scans.denominator.last = buffers.last_z;
+    // Without a rotation, the two scans have the same keys.
+    if (!buffers.cos.data) scans.denominator.grams = scans.numerator.grams;
+
+    const delta::GatedTensors<T> tensors{problem.item_heads,
+                                         static_cast<const T*>(buffers.qkv),
+                                         buffers.q_weight,
+                                         buffers.k_weight,
+                                         buffers.cos,
+                                         buffers.sin,
+                                         norms,
+                                         problem.k_scale,
+                                         problem.eps,
+                                         static_cast<T*>(buffers.out)};
+    delta::token_norms<Aligned::value, T>(
+        {tensors.qkv, norms, items * item_tokens(problem), problem.item_heads * problem.dim},
+        stream);
+    delta::summarize<delta::GatedKeys<T, Aligned::value>>(scans, tensors, stream);
+    delta::carry(scans, stream);
+    delta::read_out<delta::GatedQueries<T, Aligned::value>>(scans, tensors, stream);
+  });
+}
+
+}  // namespace jaxlinalg::cuda::nn

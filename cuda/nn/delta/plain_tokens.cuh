@@ -1,0 +1,160 @@
+// How delta_scan's phases A and C reach its tensors, in which each channel is a row of tokens.
+//
+// kAligned promises that every frame of every row starts at a multiple of 16 bytes.
+#pragma once
+
+#include "cuda/nn/delta/read_out.cuh"
+#include "cuda/nn/delta/summarize.cuh"
+
+namespace jaxlinalg::cuda::nn::delta {
+
+template <class T>
+struct PlainTensors {
+  const T *q, *k, *v;  // [head, dim, frame * token]
+  T* out;
+};
+
+template <class T, class Operand_, bool kAligned, class Crew_ = CrewFor<Operand_>, int kDepths = 1,
+          int kStepsAhead = 4>
+class PlainKeys {
+ public:
+  using Operand = Operand_;
+  using Inputs = PlainTensors<T>;
+  using Tile = delta::Tile<Operand, kDepths * kChunk<Operand>, false>;
+  using Crew = Crew_;
+
+  JAXLINALG_INLINE PlainKeys(const Inputs& inputs, const Scans<Operand>& scans, Summary summary,
+                             int head, int frame)
+      : inputs_(inputs), scans_(scans), summary_(summary), remaining_(scans.tokens - token()) {
+    const std::int64_t start = std::int64_t{frame} * scans.tokens + token();
+    offset_ = (std::int64_t{head} * scans.dim + channel(0)) * length() + start;
+    beta_source_ = scans.beta + head * length() + start;
+  }
+
+  JAXLINALG_INLINE void fetch() {
+    constexpr int kAhead = kStepsAhead * Tile::kTokens;
+    beta_ = beta_.template load<kAligned>(beta_source_, remaining_);
+    if (kAhead && remaining_ > kAhead && channel(0) == 0) prefetch(beta_source_ + kAhead);
+#pragma unroll
+    for (int i = 0; i < kRuns; ++i) {
+      const int count = channel(i) < scans_.dim ? remaining_ : 0;
+      const std::int64_t offset = offset_ + i * kChannelsAtOnce * length();
+      keys_[i] = Run::template load<kAligned>(inputs_.k + offset, count);
+      values_[i] = Run::template load<kAligned>(inputs_.v + offset, summary_.update ? count : 0);
+      if (kAhead && count > kAhead) {
+        prefetch(inputs_.k + offset + kAhead);
+        if (summary_.update) prefetch(inputs_.v + offset + kAhead);
+      }
+    }
+    offset_ += Tile::kTokens;
+    beta_source_ += Tile::kTokens;
+    remaining_ -= Tile::kTokens;
+  }
+
+  JAXLINALG_INLINE void stage(Stage<Tile>& tiles) const {
+#pragma unroll
+    for (int i = 0; i < kRuns; ++i) {
+      const auto weighted =
+          Numbers<Operand, kRun>::from([&](int e) { return keys_[i][e] * beta_[e]; });
+      weighted.store(tiles.weighted.at(channel(i), token()));
+      keys_[i].template to<Operand>().store(tiles.keys.at(channel(i), token()), summary_.gram);
+      values_[i].template to<Operand>().store(tiles.values.at(channel(i), token()),
+                                              summary_.update);
+    }
+  }
+
+ private:
+  static constexpr int kRun = smaller(kPackSize<T>, kPackSize<Operand>);
+  static constexpr int kPerChannel = Tile::kTokens / kRun,
+                       kChannelsAtOnce = Crew::kLoaders / kPerChannel;
+  static constexpr int kRuns = kLargestSide / kChannelsAtOnce;
+  using Run = Numbers<T, kRun>;
+
+  JAXLINALG_INLINE static int token() { return threadIdx.x % kPerChannel * kRun; }
+  JAXLINALG_INLINE static int channel(int i) {
+    return i * kChannelsAtOnce + threadIdx.x / kPerChannel;
+  }
+  JAXLINALG_INLINE std::int64_t length() const {
+    return std::int64_t{scans_.frames} * scans_.tokens;
+  }
+
+  const Inputs& inputs_;
+  const Scans<Operand>& scans_;
+  const Summary summary_;
+  int remaining_;  // the frame's tokens, from the first that this thread will fetch next
+  std::int64_t offset_;
+  const float* beta_source_;
+  Run keys_[kRuns], values_[kRuns];
+  Numbers<float, kRun> beta_;
+};
+
+// A lane's tokens are adjacent, so that it reads and writes a channel of them in one access.
+template <class T, class Operand_, bool kAligned, int kThreads_ = sizeof(Operand_) == 4 ? 128 : 256,
+          int kBlocks_ = sizeof(Operand_) == 4 ? 3 : 2, bool kPrefetch = true>
+class PlainQueries {
+ public:
+  using Operand = Operand_;
+  using Inputs = PlainTensors<T>;
+  struct Storage {};
+  static constexpr int kThreads = kThreads_, kBlocks = kBlocks_, kRun = 2;
+
+  JAXLINALG_INLINE PlainQueries(const Inputs& inputs, const Scans<Operand>& scans, Storage&,
+                                int head, int frame)
+      : inputs_(inputs),
+        dim_(scans.dim),
+        length_(std::int64_t{scans.frames} * scans.tokens),
+        start_(head * length_ * dim_ + std::int64_t{frame} * scans.tokens) {}
+
+  JAXLINALG_INLINE void prefetch_group(int token, int count) const {
+    constexpr int kSector = 32 / sizeof(T), kSectors = Tokens::kTokens / kSector;
+    const int lane = threadIdx.x % kWarp, first = lane % kSectors * kSector;
+    if (!kPrefetch || first >= count) return;
+#pragma unroll 4
+    for (int key = lane / kSectors; key < dim_; key += kWarp / kSectors) {
+      prefetch(inputs_.q + start_ + key * length_ + token + first);
+    }
+  }
+
+  JAXLINALG_INLINE void load(Group<Operand>& group, int token, int count) const {
+    const T* source = inputs_.q + start_ + Tokens::key(0) * length_ + token + own_token();
+#pragma unroll
+    for (int c = 0; c < Tokens::kChunks; ++c) {
+      Run channels[kPackSize<Operand>];
+#pragma unroll
+      for (int e = 0; e < kPackSize<Operand>; ++e, source += length_) {
+        channels[e] = Run::template load<kAligned>(
+            source, Tokens::key(c) + e < dim_ ? count - own_token() : 0);
+      }
+      source += 3 * kPackSize<Operand> * length_;
+#pragma unroll
+      for (int i = 0; i < Tokens::kPerLane; ++i) {
+        group.queries[c][i] = Quarter<Operand>::from([&](int e) { return channels[e][i]; });
+      }
+    }
+  }
+
+  JAXLINALG_INLINE void store(const typename Group<Operand>::Sums& sums, int token, int count,
+                              int first_value) const {
+    const int own_value = first_value + kRun * lane_quarter();
+    T* const target = inputs_.out + start_ + own_value * length_ + token + own_token();
+#pragma unroll
+    for (int index = 0; index < kReadSlab / 4; ++index) {
+      const int later = index / kRun * 4 * kRun + index % kRun;
+      const Run run = Run::from([&](int i) { return sum_in_row(sums, i, index); });
+      run.template store<kAligned>(target + later * length_,
+                                   own_value + later < dim_ ? count - own_token() : 0);
+    }
+  }
+
+ private:
+  using Tokens = Group<Operand>;
+  using Run = Numbers<T, Tokens::kPerLane>;
+
+  JAXLINALG_INLINE static int own_token() { return lane_row() * Tokens::kPerLane; }
+
+  const Inputs& inputs_;
+  const int dim_;
+  const std::int64_t length_, start_;
+};
+
+}  // namespace jaxlinalg::cuda::nn::delta
