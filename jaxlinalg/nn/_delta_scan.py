@@ -76,7 +76,7 @@ def _results(items: Items, options: Named) -> tuple[Spec, ...]:
         raise TypeError("needs q, k and v of one dtype")
     dim, length = q.shape
     check_frames((), dim, length, beta, decay)
-    shapes = {"a state of shape [B,H,D,D]": (dim, dim)}
+    shapes: dict[str, Shape] = {"a state of shape [B,H,D,D]": (dim, dim)}
     return (q, *state_results(options["direction"], [state], shapes))
 
 
