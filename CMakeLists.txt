@@ -62,6 +62,7 @@ endfunction()
 
 # The kernels of jaxlinalg.nn, which only the CUDA sources have. Each file registers its own.
 set(nn_bindings
+  bindings/nn/attention.cpp
   bindings/nn/delta.cpp
   bindings/nn/rms_norm.cpp
 )

@@ -1,0 +1,152 @@
+// Hopper's asynchronous bfloat16 products, of 64 rows and depth 16, by four adjacent warps.
+// tests/emulator/ replaces this header.
+//
+// Each warp holds 16 rows of the result, in the layout of mma.cuh: [group of 8 columns][4].
+// An operand in shared memory is a panel of 128-byte rows, aligned to kPanelAlignment, in which the
+// 16 bytes numbered c of row r lie at place c xor r % 8.
+#pragma once
+
+#include "cuda/common/platform.cuh"
+
+namespace jaxlinalg::cuda {
+
+constexpr int kWarpgroup = 4 * kWarp, kSwizzleBytes = 128, kPanelAlignment = 8 * kSwizzleBytes;
+
+// Whether the code being compiled may use the products.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+constexpr bool kHasWarpgroups = true;
+#else
+constexpr bool kHasWarpgroups = false;
+#endif
+
+// Its bound tells the host which target's code the driver chose.
+template <int = 0>
+__global__ void __launch_bounds__(kHasWarpgroups ? kWarpgroup : kWarp) warpgroup_probe() {}
+
+// Whether the card has the products. It needs no context, and says yes on a machine with no card.
+inline bool may_have_warpgroups(const Device& device) {
+  int major = 9;
+  if (cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device.index)) {
+    cudaGetLastError();
+  }
+  return major == 9;
+}
+
+// Whether this build has them too, on the current device.
+inline bool has_warpgroups(const Device& device) {
+  static std::atomic<int> bounds[kMaxDevices];
+  if (bounds[device.index] == 0) {
+    cudaFuncAttributes attributes;
+    check(cudaFuncGetAttributes(&attributes, warpgroup_probe<>));
+    bounds[device.index] = attributes.maxThreadsPerBlock;
+  }
+  return bounds[device.index] == kWarpgroup;
+}
+
+// Skips less than kPanelAlignment bytes.
+__device__ __forceinline__ char* aligned_shared_memory() {
+  const auto address = static_cast<unsigned>(__cvta_generic_to_shared(shared_memory()));
+  return shared_memory() + (0u - address) % kPanelAlignment;
+}
+
+// A place in a panel, in a row that is a multiple of 8, as if there were no swizzle.
+struct SharedMatrix {
+  unsigned low;  // of the descriptor
+
+  // Both strides are those of 8 rows. The top bits choose the 128-byte swizzle.
+  static constexpr unsigned kStride = kPanelAlignment / 16, kHigh = 1u << 30 | kStride;
+
+  __device__ __forceinline__ explicit SharedMatrix(const char* start)
+      : low(kStride << 16 |
+            static_cast<unsigned>(__cvta_generic_to_shared(start)) % (1 << 18) / 16) {}
+
+  __device__ __forceinline__ SharedMatrix operator+(int bytes) const {
+    SharedMatrix moved = *this;
+    moved.low += bytes / 16;
+    return moved;
+  }
+
+  __device__ __forceinline__ std::uint64_t descriptor() const {
+    return std::uint64_t{kHigh} << 32 | low;
+  }
+};
+
+// Products see the caller's writes to shared memory after this and a barrier.
+__device__ __forceinline__ void show_to_products() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+// A barrier for the whole block, which warpgroups may reach at different places in the code.
+template <int kThreads>
+__device__ __forceinline__ void sync_warpgroups() {
+  asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
+}
+
+// A group of products lies between these two. Its registers must not be touched until it has been
+// waited for, and pinned.
+__device__ __forceinline__ void open_products() {
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+__device__ __forceinline__ void close_products() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+template <int kPending>
+__device__ __forceinline__ void wait_for_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+
+// Keeps the compiler from moving work on these registers past this point.
+template <int kGroups>
+__device__ __forceinline__ void pin(float (&c)[kGroups][4]) {
+#pragma unroll
+  for (int i = 0; i < 4 * kGroups; ++i) asm volatile("" : "+f"(c[i / 4][i % 4])::"memory");
+}
+
+#define JAXLINALG_GROUP(c, j) "+f"(c[j][0]), "+f"(c[j][1]), "+f"(c[j][2]), "+f"(c[j][3])
+#define JAXLINALG_EIGHT_GROUPS(c, j)                                                   \
+  JAXLINALG_GROUP(c, j), JAXLINALG_GROUP(c, j + 1), JAXLINALG_GROUP(c, j + 2),         \
+      JAXLINALG_GROUP(c, j + 3), JAXLINALG_GROUP(c, j + 4), JAXLINALG_GROUP(c, j + 5), \
+      JAXLINALG_GROUP(c, j + 6), JAXLINALG_GROUP(c, j + 7)
+#define JAXLINALG_FIRST_32                                                                     \
+  "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17,%18,%19,%20,%21,%22,%23,%24," \
+  "%25,%26,%27,%28,%29,%30,%31"
+
+// c = [c +] a b^T, where b has 64 or 128 rows.
+template <int kGroups>
+__device__ __forceinline__ void start_product(float (&c)[kGroups][4], SharedMatrix a,
+                                              SharedMatrix b, bool accumulate) {
+  static_assert(kGroups == 8 || kGroups == 16);
+  if constexpr (kGroups == 8) {
+    asm volatile(
+        "{.reg .pred p; setp.ne.b32 p, %34, 0;"
+        "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" JAXLINALG_FIRST_32
+        "}, %32, %33, p, 1, 1, 0, 0;}"
+        : JAXLINALG_EIGHT_GROUPS(c, 0)
+        : "l"(a.descriptor()), "l"(b.descriptor()), "r"(int{accumulate}));
+  } else {
+    asm volatile(
+        "{.reg .pred p; setp.ne.b32 p, %66, 0;"
+        "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {" JAXLINALG_FIRST_32
+        ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49,%50,%51,%52,%53,"
+        "%54,%55,%56,%57,%58,%59,%60,%61,%62,%63}, %64, %65, p, 1, 1, 0, 0;}"
+        : JAXLINALG_EIGHT_GROUPS(c, 0), JAXLINALG_EIGHT_GROUPS(c, 8)
+        : "l"(a.descriptor()), "l"(b.descriptor()), "r"(int{accumulate}));
+  }
+}
+
+// Eight groups of c += a b, where a is two top words and two bottom words, and b 16 whole rows.
+__device__ __forceinline__ void start_product(float (*c)[4], const unsigned (&a)[4],
+                                              SharedMatrix b) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {" JAXLINALG_FIRST_32
+               "}, {%32,%33,%34,%35}, %36, 1, 1, 1, 1;"
+               : JAXLINALG_EIGHT_GROUPS(c, 0)
+               : "r"(a[0]), "r"(a[2]), "r"(a[1]), "r"(a[3]), "l"(b.descriptor()));
+}
+
+#undef JAXLINALG_FIRST_32
+#undef JAXLINALG_EIGHT_GROUPS
+#undef JAXLINALG_GROUP
+
+}  // namespace jaxlinalg::cuda

@@ -1,0 +1,116 @@
+// Stands in for cuda/common/warpgroup.cuh. A product reads shared memory and writes its result
+// only when it is waited for. A card with an H100's shared memory has the products.
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "cuda/common/mma_bf16.cuh"
+
+namespace jaxlinalg::emulator {
+
+struct Products {
+  std::vector<std::function<void()>> open;
+  std::deque<std::vector<std::function<void()>>> closed;
+};
+
+inline Products& own_products() {
+  static Products products[1024];
+  return products[cuda::threadIdx.x];
+}
+
+}  // namespace jaxlinalg::emulator
+
+namespace jaxlinalg::cuda {
+
+constexpr int kWarpgroup = 4 * kWarp, kSwizzleBytes = 128, kPanelAlignment = 8 * kSwizzleBytes;
+constexpr bool kHasWarpgroups = true;
+
+inline bool has_warpgroups(const Device& device) { return device.shared_bytes >= 232448; }
+inline bool may_have_warpgroups(const Device& device) { return has_warpgroups(device); }
+
+inline char* aligned_shared_memory() {
+  return shared_memory() + -reinterpret_cast<std::uintptr_t>(shared_memory()) % kPanelAlignment;
+}
+
+struct SharedMatrix {
+  explicit SharedMatrix(const char* start) : start(start) {}
+
+  SharedMatrix operator+(int bytes) const { return SharedMatrix(start + bytes); }
+
+  float at(int row, int column) const {
+    const auto place = reinterpret_cast<std::uintptr_t>(start + row * kSwizzleBytes + 2 * column);
+    const std::uintptr_t swizzled = place ^ place / kSwizzleBytes % 8 * 16;
+    return first_bf16(*reinterpret_cast<const std::uint16_t*>(swizzled));
+  }
+
+  const char* start;
+};
+
+inline void show_to_products() {}
+inline void open_products() {}
+
+template <int kThreads>
+void sync_warpgroups() {
+  if (kThreads != blockDim.x) __builtin_trap();
+  sync_block();
+}
+
+inline void close_products() {
+  emulator::Products& products = emulator::own_products();
+  products.closed.emplace_back().swap(products.open);
+}
+
+template <int kPending>
+void wait_for_products() {
+  for (auto& closed = emulator::own_products().closed; closed.size() > kPending;
+       closed.pop_front()) {
+    for (const auto& product : closed.front()) product();
+  }
+}
+
+template <int kGroups>
+void pin(float (&)[kGroups][4]) {}
+
+// left(r, k) is in the lane's row r, and right(column, k) in any column.
+template <class Left, class Right>
+void defer_product(float (*c)[4], int groups, bool accumulate, Left left, Right right) {
+  emulator::own_products().open.push_back([=] {
+    float rows[2][16];
+    for (int i = 0; i < 32; ++i) rows[i / 16][i % 16] = left(i / 16, i % 16);
+    for (int i = 0; i < 2 * groups; ++i) {
+      float sums[2] = {};
+      for (int k = 0; k < 16; ++k) {
+        const float entry = right(i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2, k);
+        sums[0] += rows[0][k] * entry;
+        sums[1] += rows[1][k] * entry;
+      }
+      for (int r = 0; r < 2; ++r) {
+        float& result = c[i / 2][2 * r + i % 2];
+        result = accumulate ? result + sums[r] : sums[r];
+      }
+    }
+  });
+}
+
+template <int kGroups>
+void start_product(float (&c)[kGroups][4], SharedMatrix a, SharedMatrix b, bool accumulate) {
+  const int row = threadIdx.x % kWarpgroup / kWarp * 16 + threadIdx.x % kWarp / 4;
+  defer_product(
+      c, kGroups, accumulate, [=](int r, int k) { return a.at(row + 8 * r, k); },
+      [=](int column, int k) { return b.at(column, k); });
+}
+
+inline void start_product(float (*c)[4], const unsigned (&a)[4], SharedMatrix b) {
+  std::array<std::array<std::uint64_t, 4>, 2> words;
+  for (int r = 0; r < 2; ++r) {
+    const std::uint64_t* all = emulator::meet_warp(std::uint64_t{a[2 * r + 1]} << 32 | a[2 * r]);
+    std::copy_n(all + threadIdx.x % kWarp / 4 * 4, 4, words[r].begin());
+  }
+  defer_product(
+      c, 8, true,
+      [=](int r, int k) { return first_bf16(words[r][k % 8 / 2] >> (k / 8 * 32 + k % 2 * 16)); },
+      [=](int column, int k) { return b.at(k, column); });
+}
+
+}  // namespace jaxlinalg::cuda
