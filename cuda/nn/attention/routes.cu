@@ -14,9 +14,9 @@ using Single = Float32Arithmetic<64>;
 // Each table is in order of depth. The warps' kernels fit in 99 KB of shared memory.
 // clang-format off
 //                            slices, row warps, keys, stages, resident blocks
-constexpr Route kBfloat16Decode[] = {by_warps<Narrow, 1, 1, 32, 4, 8>(),
-                                     by_warps<Narrow, 2, 1, 32, 4, 4>(),
-                                     by_warps<Wide,   2, 1, 16, 4, 4>(),
+constexpr Route kBfloat16Decode[] = {by_warps<Narrow, 1, 1, 64, 4, 4>(),
+                                     by_warps<Narrow, 2, 1, 64, 4, 2>(),
+                                     by_warps<Wide,   2, 1, 32, 4, 2>(),
                                      by_warps<Wide,   4, 1, 16, 4, 2>()};
 constexpr Route kFloat32Decode[] =  {by_warps<Single, 1, 1, 16, 4, 8>(),
                                      by_warps<Single, 2, 1, 16, 4, 4>(),
@@ -31,8 +31,8 @@ constexpr Route kFloat32Prefill[] =  {by_warps<Single, 1, 4, 32, 3, 2>(),
                                       by_warps<Single, 4, 2, 32, 2, 1>(),
                                       kFloat32Decode[3]};
 //                                  depth, warpgroups, keys, stages, resident blocks
-constexpr Route kHopperPrefill[] = {by_warpgroups< 64, 2,  64, 3, 2>(),
-                                    by_warpgroups<128, 2, 128, 3, 1>(),
+constexpr Route kHopperPrefill[] = {by_warpgroups< 64, 1, 128, 2, 3>(),
+                                    by_warpgroups<128, 2, 128, 2, 1>(),
                                     by_warpgroups<256, 2,  64, 2, 1>()};
 // clang-format on
 
