@@ -65,6 +65,15 @@ set(nn_bindings
   bindings/nn/attention.cpp
   bindings/nn/delta.cpp
   bindings/nn/rms_norm.cpp
+  bindings/nn/argmax.cpp
+  bindings/nn/fourier_features.cpp
+  bindings/nn/gelu.cpp
+  bindings/nn/kv_append.cpp
+  bindings/nn/qkv_norm_rope_cache.cpp
+  bindings/nn/quantize_q8_1.cpp
+  bindings/nn/rope.cpp
+  bindings/nn/softmax.cpp
+  bindings/nn/weighted_sum.cpp
 )
 
 add_subdirectory(cpu)

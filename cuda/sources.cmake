@@ -15,6 +15,15 @@ function(jaxlinalg_add_kernels target suffix)
     nn/delta/delta_scan.cu
     nn/delta/gated_delta_net.cu
     nn/rms_norm.cu
+    nn/argmax.cu
+    nn/fourier_features.cu
+    nn/gelu.cu
+    nn/kv_append.cu
+    nn/qkv_norm_rope_cache.cu
+    nn/quantize_q8_1.cu
+    nn/rope.cu
+    nn/softmax.cu
+    nn/weighted_sum.cu
   )
   foreach(source ${nn_sources})
     string(MAKE_C_IDENTIFIER ${source} name)

@@ -53,6 +53,9 @@ class Toolkit:
     def concatenate(self, arrays: Sequence[Array], axis: int) -> Array:
         return self.xp.concatenate(arrays, axis)
 
+    def sigmoid(self, x: Array) -> Array:
+        return 1 / (1 + self.xp.exp(-x))
+
     def matmul(self, a: Array, b: Array) -> Array:
         """At full precision, whatever the framework's switches say."""
         return a @ b
@@ -61,7 +64,7 @@ class Toolkit:
         return self.xp.take_along_axis(x, indices, axis)
 
     def set_rows(self, x: Array, rows: Array, values: Array) -> Array:
-        """`x` with `x[b, rows[b, t]] = values[b, t]`, for distinct rows. It may be `x` itself."""
+        """`x` with `x[b, rows[b, t]] = values[b, t]`, which must be unambiguous. It may be `x`."""
         x[self.arange(x.shape[0], x)[:, None], rows] = values
         return x
 

@@ -33,13 +33,14 @@ class _JaxToolkit(_formula.Toolkit):
         varying = tuple(jax.typeof(like).manual_axis_type.varying)  # in shard_map
         return jax.lax.pcast(zeros, varying, to="varying") if varying else zeros
 
+    def sigmoid(self, x: Array) -> Array:
+        return jax.nn.sigmoid(x)
+
     def matmul(self, a: Array, b: Array) -> Array:
         return NAMESPACE.matmul(a, b)
 
     def set_rows(self, x: Array, rows: Array, values: Array) -> Array:
-        return jax.vmap(lambda x, rows, new: x.at[rows].set(new, unique_indices=True))(
-            x, rows, values
-        )
+        return jax.vmap(lambda x, rows, new: x.at[rows].set(new))(x, rows, values)
 
     def scan(
         self, step: Callable[..., tuple[Array, Array]], carry: Array, *series: Array

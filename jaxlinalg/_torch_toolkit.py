@@ -28,6 +28,9 @@ class _TorchToolkit(Toolkit):
     def concatenate(self, arrays: Sequence[Tensor], axis: int) -> Tensor:
         return torch.cat(list(arrays), axis)
 
+    def sigmoid(self, x: Tensor) -> Tensor:
+        return x.sigmoid()
+
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
         product: Tensor = NAMESPACE.matmul(a, b)
         return product

@@ -39,7 +39,7 @@ JAXLINALG_INLINE void branch_on(Element element, Function function) {
 template <class T>
 JAXLINALG_INLINE const T* item_of(const Shared& operand, std::int64_t index, std::int64_t size) {
   const auto* first = static_cast<const T*>(operand.data);
-  if (index < operand.repeats) return first;  // Spares the usual cases a long division.
+  if (!first || index < operand.repeats) return first;  // Spares the usual cases a long division.
   return first + (operand.repeats == 1 ? index : index / operand.repeats) * size;
 }
 
@@ -64,6 +64,15 @@ struct alignas(smaller<int>(kAccessBytes, kCount * sizeof(T))) Pack {
       return words[i];
     } else {
       return i % 2 ? second_bf16(words[i / 2]) : first_bf16(words[i / 2]);
+    }
+  }
+
+  // `value` must be exact in T.
+  JAXLINALG_INLINE void set(int i, float value) {
+    if constexpr (kSingle) {
+      words[i] = value;
+    } else {
+      words[i / 2] = i % 2 ? pack_bf16((*this)[i - 1], value) : pack_bf16(value, (*this)[i + 1]);
     }
   }
 };

@@ -11,43 +11,30 @@ struct Task : RmsNorm {
   RowTeam team;
 };
 
-template <class T, bool kWhole>
+template <class T, class Y, bool kWhole>
 __global__ void __launch_bounds__(kLargestTeam) rms_norm_kernel(Task task) {
   constexpr int kCount = kPackSize<T>;
   const bool exists = task.team.row() < task.rows;
   const std::int64_t row = exists ? task.team.row() : 0;
-  const int first = task.team.member() * kCount, stride = task.team.size * kCount;
-  // Positions count from this thread's first.
-  const std::int64_t end = exists ? task.n - first : 0;
-  const int held_end = places_before(end, 0, kHeldPacks * stride);
-  const T* const x = static_cast<const T*>(task.buffers.x) + row * task.n + first;
+  const int first = task.team.member() * kCount;
+  const std::int64_t offset = row * task.n + first;
+  Share<T, kWhole> share(static_cast<const T*>(task.buffers.x) + offset, task.team,
+                         exists ? task.n - first : 0);
 
-  Pack<T> held[kHeldPacks];
-#pragma unroll
-  for (int p = 0; p < kHeldPacks; ++p) {
-    held[p] = load_pack<kCount, kWhole>(x + p * stride, held_end - p * stride);
-  }
   float squares = 0;
-  const auto add_squares = [&](const Pack<T>& pack) {
+  share.visit([&](const Pack<T>& pack, auto, int) {
     float sum = 0;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) sum = fmaf(pack[i], pack[i], sum);
     squares += sum;
-  };
-#pragma unroll
-  for (int p = 0; p < kHeldPacks; ++p) {
-    if (p * stride < held_end) add_squares(held[p]);
-  }
-  for (std::int64_t at = kHeldPacks * stride; at < end; at += stride) {
-    add_squares(load_pack<kCount, kWhole>(x + at, end - at));
-  }
-  const float scale = 1 / sqrtf(task.team.sum(squares) / task.n + task.eps);
+  });
+  const float scale = inverse_root_mean(task.team.sum(squares), task.n, task.eps);
 
+  Y* const y = static_cast<Y*>(task.buffers.y) + offset;
   const bool weighted = task.buffers.weight.data;
   branch_on(task.weight, [&]<class W>(W) {
-    const W* const weight =
-        weighted ? item_of<W>(task.buffers.weight, row, task.n) + first : nullptr;
-    const auto finish = [&](const Pack<T>& pack, auto at, auto count) {
+    const W* const weight = item_of<W>(task.buffers.weight, row, task.n) + first;
+    share.visit([&](const Pack<T>& pack, auto at, int count) {
       const auto weights = load_pack<kCount, kWhole>(weight + at, weighted ? count : 0);
       float values[kCount];
 #pragma unroll
@@ -58,18 +45,8 @@ __global__ void __launch_bounds__(kLargestTeam) rms_norm_kernel(Task task) {
       }
 #pragma unroll
       for (int i = 0; i < kCount; ++i) values[i] = weighted ? values[i] * weights[i] : values[i];
-      branch_on(task.output, [&]<class Y>(Y) {
-        store_pack<kWhole>(static_cast<Y*>(task.buffers.y) + row * task.n + first + at, values,
-                           count);
-      });
-    };
-#pragma unroll
-    for (int p = 0; p < kHeldPacks; ++p) {
-      if (p * stride < held_end) finish(held[p], p * stride, held_end - p * stride);
-    }
-    for (std::int64_t at = kHeldPacks * stride; at < end; at += stride) {
-      finish(load_pack<kCount, kWhole>(x + at, end - at), at, end - at);
-    }
+      store_pack<kWhole>(y + at, values, count);
+    });
   });
 }
 
@@ -83,8 +60,10 @@ void run(const RmsNorm& problem, const RmsNorm::Buffers& buffers, Workspace, Str
   const bool whole =
       problem.n % count == 0 && are_aligned(buffers.x, buffers.weight.data, buffers.y);
   with_packs(problem.input, whole, [&]<class T, class Whole>(T, Whole) {
-    launch<rms_norm_kernel<T, Whole::value>>(team.grid(problem.rows), stream,
-                                             Task{problem, buffers, team});
+    with_element(problem.output, [&]<class Y>(Y) {
+      launch<rms_norm_kernel<T, Y, Whole::value>>(team.grid(problem.rows), stream,
+                                                  Task{problem, buffers, team});
+    });
   });
 }
 

@@ -3,6 +3,7 @@
 
 #include <bit>
 
+#include "cuda/common/rows.cuh"
 #include "cuda/nn/elements.cuh"
 
 namespace jaxlinalg::cuda::nn {
@@ -64,6 +65,56 @@ struct RowTeam {
 
   JAXLINALG_INLINE float sum(float value) const {
     return reduce(value, 0.0f, [](float a, float b) { return a + b; });
+  }
+
+  // NaN only if every member brings NaN.
+  JAXLINALG_INLINE float max(float value) const {
+    return reduce(value, NAN, [](float a, float b) { return fmaxf(a, b); });
+  }
+};
+
+JAXLINALG_INLINE float inverse_root_mean(float squares, std::int64_t count, float eps) {
+  return 1 / sqrtf(squares / count + eps);
+}
+
+// One member's packs of a row: those at 0, stride, 2 stride and so on from `x`, before `end`. The
+// first kHeldPacks are read once, into registers. Any others are read at each visit.
+template <class T, bool kWhole>
+struct Share {
+  static constexpr int kCount = kPackSize<T>;
+
+  const T* x;
+  int stride, held_end;
+  std::int64_t end;
+  Pack<T> held[kHeldPacks];
+
+  JAXLINALG_INLINE Share(const T* x, const RowTeam& team, std::int64_t end)
+      : x(x),
+        stride(team.size * kCount),
+        held_end(places_before(end, 0, kHeldPacks * stride)),
+        end(end) {
+#pragma unroll
+    for (int p = 0; p < kHeldPacks; ++p) {
+      held[p] = load_pack<kCount, kWhole>(x + p * stride, held_end - p * stride);
+    }
+  }
+
+  // Calls `function(pack, at, count)` in order, where `count` elements of the pack at `at` exist.
+  template <class Function>
+  JAXLINALG_INLINE void visit(Function function) {
+#pragma unroll
+    for (int p = 0; p < kHeldPacks; ++p) {
+      if (p * stride >= held_end) break;
+      if constexpr (!Pack<T>::kSingle) {  // Widened, the packs would not fit.
+#pragma unroll
+        for (unsigned& word : held[p].words) forget_origin(word);
+      }
+      function(held[p], p * stride, smaller(kCount, held_end - p * stride));
+    }
+#pragma unroll 1
+    for (std::int64_t at = kHeldPacks * stride; at < end; at += stride) {
+      function(load_pack<kCount, kWhole>(x + at, end - at), at, places_before(end, at, kCount));
+    }
   }
 };
 

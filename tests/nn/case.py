@@ -15,6 +15,7 @@ import jaxlinalg
 
 BFLOAT16 = np.dtype(jnp.bfloat16)
 FLOATS = ("float32", "bfloat16")
+LOWEST, HIGHEST = -(2**31), 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,15 @@ def flatten(results):
     if isinstance(results, (tuple, list)):
         return [x for result in results for x in flatten(result)]
     return [] if results is None else [results]
+
+
+def label(*parts):
+    return "-".join(str(part) for part in parts if part not in (None, ""))
+
+
+def pick(shared, index, rank=0):
+    """The item of a shared operand that serves this index of the batch."""
+    return shared[index[: shared.ndim - rank]]
 
 
 def normal(rng, shape, dtype="float32"):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxlinalg import nn
-from tests.nn.case import BFLOAT16, FLOATS, Case, normal
+from tests.nn.case import BFLOAT16, FLOATS, Case, label, normal
 
 
 def reference(x, weight=1.0, *, eps=1e-6, dtype=None, round_normalized=False):
@@ -16,7 +16,7 @@ def case(shape, input_dtype, weight_dtype, *, transformed=False, **options):
         x = {"x": normal(rng, shape, input_dtype)}
         return x | {"weight": normal(rng, shape[-1:], weight_dtype)} if weight_dtype else x
 
-    name = "-".join(map(str, (*shape, input_dtype, weight_dtype, *options)))
+    name = label(*shape, input_dtype, weight_dtype, *options)
     shared = ("weight",) if weight_dtype else ()
     return Case(name, nn.rms_norm, reference, make, options, shared, transformed=transformed)
 

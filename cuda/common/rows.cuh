@@ -1,0 +1,32 @@
+// What the kernels over rows take from CUDA beyond platform.cuh. tests/emulator/ replaces it.
+#pragma once
+
+#include "cuda/common/platform.cuh"
+
+namespace jaxlinalg::cuda {
+
+__device__ __forceinline__ void set_bits(unsigned* word, unsigned bits) { atomicOr(word, bits); }
+
+// Rounds two floats to a word of float16, to nearest even. The first is in the low half.
+__device__ __forceinline__ unsigned pack_float16(float first, float second) {
+  unsigned word;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first));
+  return word;
+}
+
+__device__ __forceinline__ void sin_cos_pi(float x, float& sine, float& cosine) {
+  sincospif(x, &sine, &cosine);
+}
+
+// Keeps the compiler from holding on to what it has derived from `word`, in further registers.
+__device__ __forceinline__ void forget_origin(unsigned& word) { asm volatile("" : "+r"(word)); }
+
+// How many blocks of the kernel may be launched together on the current device.
+template <auto kKernel>
+int blocks_together(int threads, std::size_t shared_bytes) {
+  int each;
+  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kKernel, threads, shared_bytes));
+  return each * current_device().multiprocessors;
+}
+
+}  // namespace jaxlinalg::cuda

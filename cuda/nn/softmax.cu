@@ -1,0 +1,185 @@
+// A row is read once, into registers, and written once. A long one is cut into parts, whose blocks
+// run together and exchange their maxima and sums through the workspace.
+#include "cuda/nn/softmax.h"
+
+#include "cuda/nn/flat_grid.cuh"
+#include "cuda/nn/row_team.cuh"
+
+namespace jaxlinalg::cuda::nn {
+namespace {
+
+// Several blocks of this size share a multiprocessor, so that some load while others wait.
+constexpr int kPartTeam = 256;
+constexpr int kMostPacksUncut = 512 * kHeldPacks;
+constexpr int kMostParts = kPartTeam;                 // Each thread listens to one.
+constexpr std::uint64_t kUnsent = ~std::uint64_t{0};  // Its maximum is NaN, which no part's is.
+
+struct Task : Softmax {
+  Buffers buffers;
+  RowTeam team;
+  int parts;
+  std::int64_t part_size;
+  std::uint64_t* slots;  // [batch, rows, parts]
+};
+
+// Of some entries: the largest, or the lowest float, and the sum of exp(entry - that).
+struct Mass {
+  float max = -FLT_MAX, sum = 0;
+};
+
+JAXLINALG_INLINE float exp_of(float x) { return estimate_exp2(x * 1.4426950408889634f); }
+
+JAXLINALG_INLINE Mass gather(const RowTeam& team, Mass mass) {
+  const float max = team.max(mass.max);
+  return {max, team.sum(mass.sum * exp_of(mass.max - max))};
+}
+
+JAXLINALG_INLINE Mass exchange(const Task& task, std::uint64_t* slots, int part, Mass mass) {
+  std::uint64_t word;
+  memcpy(&word, &mass, sizeof word);
+  if (threadIdx.x == 0) post(slots + part, word);
+  mass = {};
+  if (static_cast<int>(threadIdx.x) < task.parts) {
+    while ((word = peek(slots + threadIdx.x)) == kUnsent) let_others_run();
+    memcpy(&mass, &word, sizeof word);
+  }
+  return gather(task.team, mass);
+}
+
+// Every mask leaves a row its first entries, since a position in the span sees all before the span.
+JAXLINALG_INLINE std::int64_t visible_entries(const Task& task, std::int64_t row) {
+  const Softmax::Buffers& buffers = task.buffers;
+  std::int64_t visible = task.n;
+  if (!buffers.length.data && !buffers.offset.data) return visible;
+  const auto [item, t] = divide(row, task.rows);
+  if (buffers.length.data)
+    visible = smaller<std::int64_t>(visible, *item_of<int>(buffers.length, item, 1));
+  if (buffers.offset.data) {
+    std::int64_t last = *item_of<int>(buffers.offset, item, 1) + t;
+    const int* const span = item_of<int>(buffers.span, item, 2);
+    if (span && span[0] <= last && last <= span[1]) last = span[1];
+    visible = smaller(visible, last + 1);
+  }
+  return larger<std::int64_t>(visible, 0);
+}
+
+template <class T, class Y, bool kWhole, bool kCut>
+JAXLINALG_INLINE void softmax_part(const Task& task, std::int64_t row, int part, bool exists) {
+  constexpr int kCount = kPackSize<T>;
+  const std::int64_t start = part * task.part_size, first = start + task.team.member() * kCount;
+  const std::int64_t end = exists ? smaller(task.n, start + task.part_size) - first : 0;
+  const std::int64_t offset = row * task.n + first;
+  Share<T, kWhole> share(static_cast<const T*>(task.buffers.x) + offset, task.team,
+                         smaller(end, visible_entries(task, row) - first));
+  const auto masked = [](Pack<T> pack, int count) {
+    if (count < kCount) {
+#pragma unroll
+      for (int i = 1; i < kCount; ++i) {
+        if (i >= count) pack.set(i, -INFINITY);
+      }
+    }
+    return pack;
+  };
+
+  Mass mass;
+  share.visit([&](const Pack<T>& pack, auto, int count) {
+    const Pack<T> entries = masked(pack, count);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) mass.max = fmaxf(mass.max, entries[i]);
+  });
+  share.visit([&](const Pack<T>& pack, auto, int count) {
+    const Pack<T> entries = masked(pack, count);
+    float sum = 0;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) sum += exp_of(entries[i] - mass.max);
+    mass.sum += sum;
+  });
+  mass = gather(task.team, mass);
+  if constexpr (kCut) mass = exchange(task, task.slots + row * task.parts, part, mass);
+
+  Y* const y = static_cast<Y*>(task.buffers.y) + offset;
+  const float scale = mass.sum == 0 ? 0 : estimate_reciprocal(mass.sum);
+  share.visit([&](const Pack<T>& pack, auto at, int count) {
+    float values[kCount];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) values[i] = exp_of(pack[i] - mass.max) * scale;
+    if (count < kCount) {
+#pragma unroll
+      for (int i = 1; i < kCount; ++i) values[i] = i < count ? values[i] : 0;
+    }
+    store_pack<kWhole>(y + at, values, kWhole ? kCount : end - at);
+  });
+  if (share.end >= end) return;
+  const float zeros[kCount] = {};
+  const std::int64_t written = round_up(larger<std::int64_t>(share.end, 0), share.stride);
+  for (std::int64_t at = written; at < end; at += share.stride) {
+    store_pack<kWhole>(y + at, zeros, end - at);
+  }
+}
+
+template <class T, class Y, bool kWhole>
+__global__ void __launch_bounds__(kLargestTeam) softmax_kernel(Task task) {
+  const bool exists = task.team.row() < task.batch * task.rows;
+  softmax_part<T, Y, kWhole, false>(task, exists ? task.team.row() : 0, 0, exists);
+}
+
+template <class T, class Y, bool kWhole>
+__global__ void __launch_bounds__(kPartTeam, kLargestTeam / kPartTeam)
+    softmax_in_parts_kernel(Task task) {
+  task.team.size = kPartTeam;  // As it is. Now the compiler knows.
+  for (std::int64_t row = blockIdx.x / task.parts; row < task.batch * task.rows;
+       row += gridDim.x / task.parts) {
+    softmax_part<T, Y, kWhole, true>(task, row, blockIdx.x % task.parts, true);
+  }
+}
+
+__global__ void __launch_bounds__(kFlatBlock) clear_slots_kernel(Task task) {
+  if (flat_index() < task.batch * task.rows * task.parts) task.slots[flat_index()] = kUnsent;
+}
+
+// With fewer parts, if the card cannot run as many blocks at once, not all of a part is held.
+int wanted_parts(const Softmax& problem) {
+  const std::int64_t packs = ceil_div(problem.n, pack_size(problem.input));
+  if (packs <= kMostPacksUncut) return 1;
+  return static_cast<int>(
+      smaller<std::int64_t>(ceil_div(packs, kPartTeam * kHeldPacks), kMostParts));
+}
+
+template <class T, class Y, bool kWhole>
+void start(Task task, Stream stream) {
+  const std::int64_t rows = task.batch * task.rows, packs = ceil_div(task.n, kPackSize<T>);
+  if (task.parts == 1) {
+    task.team = RowTeam::for_packs(packs);
+    return launch<softmax_kernel<T, Y, kWhole>>(task.team.grid(rows), stream, task);
+  }
+  constexpr auto kKernel = softmax_in_parts_kernel<T, Y, kWhole>;
+  const int most_blocks = blocks_together<kKernel>(kPartTeam, RowTeam::kSharedBytes);
+  task.team = {kPartTeam};
+  task.parts = smaller(task.parts, most_blocks);
+  task.part_size = round_up(ceil_div(packs, task.parts), kWarp) * kPackSize<T>;
+  const std::int64_t rows_at_once = ceil_div(rows, ceil_div(rows, most_blocks / task.parts));
+  launch<clear_slots_kernel>(flat_grid(rows * task.parts), stream, task);
+  launch<kKernel>({rows_at_once * task.parts, kPartTeam, RowTeam::kSharedBytes, true}, stream,
+                  task);
+}
+
+}  // namespace
+
+Plan plan(const Softmax& problem) {
+  const int parts = wanted_parts(problem);
+  if (parts == 1) return {"rows in registers"};
+  return {"rows in parts", problem.rows * parts * sizeof(std::uint64_t)};
+}
+
+void run(const Softmax& problem, const Softmax::Buffers& buffers, Workspace workspace,
+         Stream stream) {
+  const Task task{problem,   buffers,
+                  {},        wanted_parts(problem),
+                  problem.n, static_cast<std::uint64_t*>(workspace.data)};
+  const bool whole = problem.n % pack_size(problem.input) == 0 && are_aligned(buffers.x, buffers.y);
+  with_packs(problem.input, whole, [&]<class T, class Whole>(T, Whole) {
+    with_element(problem.output, [&]<class Y>(Y) { start<T, Y, Whole::value>(task, stream); });
+  });
+}
+
+}  // namespace jaxlinalg::cuda::nn

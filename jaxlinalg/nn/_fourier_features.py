@@ -1,0 +1,49 @@
+"""The positional encoding of coordinate networks."""
+
+from typing import Any
+
+from jaxlinalg._description import Number, Operation, Spec
+from jaxlinalg._formula import Toolkit
+from jaxlinalg.nn._function import Array, Function, Items, Named, tensor
+
+MAX_FREQS = 128  # 2¹²⁷ is the largest power of two in float32.
+
+
+def _results(items: Items, options: Named) -> tuple[Spec, ...]:
+    (x,), coords, freqs = items, options["coords"], options["freqs"]
+    if x.shape[0] < coords:
+        raise ValueError(f"needs at least coords = {coords} entries in x's last axis")
+    if freqs > MAX_FREQS:
+        raise ValueError(f"needs freqs of at most {MAX_FREQS}, not {freqs}")
+    return (Spec((x.shape[0] + 2 * int(coords) * int(freqs),), x.dtype),)
+
+
+def _formula(tk: Toolkit, x: Any, *, coords: int, freqs: int) -> list[Any]:
+    x = tk.float32(x)
+    # The powers of two, from their bits: no rounding of theirs may be magnified.
+    powers = ((tk.arange(freqs, x) + 127) << 23).view(tk.xp.float32)
+    angles = (x[:, :coords, None] * powers).reshape((x.shape[0], coords * freqs))
+    return [
+        tk.concatenate([x[:, :coords], tk.xp.sin(angles), tk.xp.cos(angles), x[:, coords:]], -1)
+    ]
+
+
+FOURIER_FEATURES = Function(
+    Operation(
+        "nn.fourier_features",
+        "fourier_features",
+        (tensor("x", 1),),
+        (Number("coords", int, least=0), Number("freqs", int, least=0)),
+        _results,
+        _formula,
+    )
+)
+
+
+def fourier_features(x: Array, *, coords: int = 3, freqs: int = 8) -> Array:
+    """Along the last axis: the first `coords` entries, their sines and cosines, and the others.
+
+    `sin(x[c] · 2^f)` is at `c · freqs + f` among the sines, and likewise the cosine.
+    """
+    y: Array = FOURIER_FEATURES((x,), (coords, freqs))[0]
+    return y
