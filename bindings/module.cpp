@@ -2,6 +2,7 @@
 // declares, in jaxlinalg::bindings::backend:
 //   plan, run   the launchers
 //   serves      whether they work on the memory of a DLPack device type
+//   copy        copies within that memory, in the order of a stream
 //   Scope       readies the calling thread for a launch on the given device, or the current one
 //   define      adds the back end's own functions to the module
 #include <nanobind/nanobind.h>

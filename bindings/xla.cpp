@@ -82,6 +82,15 @@ void run(Stream stream, ffi::RemainingArgs operands, ffi::RemainingRets results,
 
   const std::span<void* const> all(addresses);
   backend::Scope scope;  // XLA has made the stream's device current.
+  // XLA's partitioner forgets that a result is its operand.
+  const auto updated = value(attributes.get<ffi::Span<const std::int64_t>>("updated"));
+  for (std::size_t i = 0; i < updated.size(); ++i) {
+    if (updated[i] < 0) continue;
+    const ffi::AnyBuffer result = *value(results.get<ffi::AnyBuffer>(i));
+    const void* const operand = addresses.at(updated[i]);
+    if (result.untyped_data() != operand)
+      backend::copy(result.untyped_data(), operand, result.size_bytes(), stream);
+  }
   kernel.run(call, {all.first(call.operands.size()), all.subspan(call.operands.size())}, workspace,
              stream);
 }

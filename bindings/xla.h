@@ -7,6 +7,7 @@ namespace jaxlinalg::bindings {
 //   kernel         string: the kernel's name
 //   batch_rank     i64: how many leading dimensions of every result are the batch
 //   operand_ranks  array of i64: how many of those each operand has, or -1 if it is absent
+//   updated        array of i64: for each result, the operand that it updates in place, or -1
 //   workspace      bool: whether the last result is the workspace
 //   options        dictionary of f64
 void* xla_handler();

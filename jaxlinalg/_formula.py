@@ -63,6 +63,10 @@ class Toolkit:
     def take_along_axis(self, x: Array, indices: Array, axis: int) -> Array:
         return self.xp.take_along_axis(x, indices, axis)
 
+    def get_rows(self, x: Array, rows: Array) -> Array:
+        """`x[b, rows[b, t]]`."""
+        return x[self.arange(x.shape[0], x)[:, None], rows]
+
     def set_rows(self, x: Array, rows: Array, values: Array) -> Array:
         """`x` with `x[b, rows[b, t]] = values[b, t]`, which must be unambiguous. It may be `x`."""
         x[self.arange(x.shape[0], x)[:, None], rows] = values

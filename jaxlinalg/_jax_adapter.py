@@ -172,12 +172,15 @@ def _lower(
         },
         extra_attributes={} if shares else partitioning(context.avals_in, outputs, batch_rank),
     )
+    declared = operation.spread(operation.operands)
+    updated = {o.alias: i for i, o in enumerate(declared) if o and o.in_place}
     values = lowering(
         context.replace(avals_out=outputs),
         *operands,
         kernel=operation.kernel,
         batch_rank=np.int64(batch_rank),
         operand_ranks=np.array(operation.spread(signature.batch_ranks, -1), np.int64),
+        updated=np.array([updated.get(i, -1) for i in range(len(signature.results))], np.int64),
         workspace=launch.workspace_per_matrix > 0,
         options={name: np.float64(value) for name, value in signature.options.items()},
     )

@@ -39,6 +39,10 @@ class _JaxToolkit(_formula.Toolkit):
     def matmul(self, a: Array, b: Array) -> Array:
         return NAMESPACE.matmul(a, b)
 
+    # Under vmap, XLA sees that each item of a sharded batch keeps to itself.
+    def get_rows(self, x: Array, rows: Array) -> Array:
+        return jax.vmap(lambda x, rows: x[rows])(x, rows)
+
     def set_rows(self, x: Array, rows: Array, values: Array) -> Array:
         return jax.vmap(lambda x, rows, new: x.at[rows].set(new))(x, rows, values)
 

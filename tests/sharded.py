@@ -91,6 +91,18 @@ def torch_rank(rank, path):
     gathered = jaxlinalg.cholesky(distribute_tensor(whole.detach(), mesh, [Shard(2)]))
     assert gathered.placements == (Replicate(),)
     assert_close(gathered.to_local(), factor)
+
+    # An operand that the batch shares, and ones that are updated in place.
+    weight = torch.linspace(1, 2, 4, requires_grad=True)
+    gradients = [
+        torch.autograd.grad(jaxlinalg.nn.rms_norm(x.detach(), weight).square().sum(), weight)[0]
+        for x in (a, whole)
+    ]
+    assert_close(*gradients)
+    new = a.detach()[..., None]
+    caches = [torch.zeros_like(new) for _ in "kv"]
+    assert jaxlinalg.nn.kv_append(*caches, new, new, 1).k_cache is caches[0]
+    assert_close(caches[1].full_tensor()[..., 0], whole.detach().roll(1, 1))
     torch.distributed.destroy_process_group()
 
 

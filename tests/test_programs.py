@@ -33,6 +33,14 @@ def test_the_demo():
     assert min(accuracies) > 90
 
 
+def test_the_decode_example():
+    output = python("examples/decode.py")
+    tokens = re.findall(r"^(?:JAX|PyTorch) .*: ([\d ]+)$", output, re.MULTILINE)
+    assert len(tokens) == 2
+    assert tokens[0] == tokens[1]
+    assert len(set(tokens[0].split())) > 10
+
+
 def test_the_self_check():
     output = python("-m", "jaxlinalg")
     assert jaxlinalg.__version__ in output
@@ -42,7 +50,7 @@ def test_the_self_check():
 def test_no_framework_is_imported_until_it_is_needed():
     script = (
         "import sys, numpy, jaxlinalg; jaxlinalg.eigh(numpy.eye(2)); "
-        "print(sorted({'jax', 'jaxlib', 'torch'} & set(sys.modules)))"
+        "print(sorted({'jax', 'jaxlib', 'jaxlinalg.nn', 'torch'} & set(sys.modules)))"
     )
     assert python("-c", script).strip() == "[]"
 

@@ -31,6 +31,11 @@ std::vector<std::string> devices() {
 
 }  // namespace
 
+void copy(void* target, const void* source, std::size_t bytes, Stream stream) {
+  check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDeviceToDevice,
+                        static_cast<cudaStream_t>(stream)));
+}
+
 Scope::Scope(int device) {
   int current;
   check(cudaGetDevice(&current));

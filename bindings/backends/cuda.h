@@ -13,6 +13,8 @@ using cuda::run;
 
 constexpr bool serves(DLDeviceType device) { return device == kDLCUDA || device == kDLCUDAManaged; }
 
+void copy(void* target, const void* source, std::size_t bytes, Stream stream);
+
 // Makes `device` current, and then restores the device that was.
 class Scope {
  public:

@@ -4,10 +4,17 @@
 #include <dlpack/dlpack.h>
 
 #include <cfenv>
+#include <cstring>
+
+#include "core/problems.h"
 
 namespace jaxlinalg::bindings::backend {
 
 constexpr bool serves(DLDeviceType device) { return device == kDLCPU || device == kDLCUDAHost; }
+
+inline void copy(void* target, const void* source, std::size_t bytes, Stream) {
+  std::memcpy(target, source, bytes);
+}
 
 // XLA's threads flush subnormal numbers to zero, which would give JAX other bits than PyTorch.
 class DefaultFloatingPoint {

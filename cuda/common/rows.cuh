@@ -7,13 +7,6 @@ namespace jaxlinalg::cuda {
 
 __device__ __forceinline__ void set_bits(unsigned* word, unsigned bits) { atomicOr(word, bits); }
 
-// Rounds two floats to a word of float16, to nearest even. The first is in the low half.
-__device__ __forceinline__ unsigned pack_float16(float first, float second) {
-  unsigned word;
-  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first));
-  return word;
-}
-
 __device__ __forceinline__ void sin_cos_pi(float x, float& sine, float& cosine) {
   sincospif(x, &sine, &cosine);
 }

@@ -1,7 +1,7 @@
 #include "cuda/nn/quantize_q8_1.h"
 
 #include "cuda/common/lanes.cuh"
-#include "cuda/common/rows.cuh"
+#include "cuda/common/mma.cuh"
 #include "cuda/nn/elements.cuh"
 #include "cuda/nn/flat_grid.cuh"
 
@@ -49,7 +49,8 @@ __global__ void __launch_bounds__(kFlatBlock) quantize_q8_1_kernel(Task task) {
   sum = lanes_sum<kLanes>(sum);
   if (!exists) return;
   std::uint8_t* const y = task.buffers.y + block * QuantizeQ8::kBytes;
-  if (lane == 0) store_word<kWhole>(y, pack_float16(step, step * sum));
+  float header[] = {step, step * sum};
+  if (lane == 0) store_word<kWhole>(y, take_halves(header[0], header[1]));
 #pragma unroll
   for (int i = 0; i < kCount / 4; ++i) store_word<kWhole>(y + 4 + lane * kCount + 4 * i, words[i]);
 }

@@ -22,12 +22,12 @@ def check_caches(k_cache: Spec, v_cache: Spec) -> None:
 
 
 def append(tk: Toolkit, cache: Any, new: Any, start: Any) -> Any:
-    (batch, capacity), tokens = cache.shape[:2], new.shape[1]
+    capacity, tokens = cache.shape[1], new.shape[1]
     lost = max(0, tokens - capacity)  # to later ones of the same tokens
     # Each step stays inside int32.
     first = (start % capacity - (capacity - lost % capacity)) % capacity
     slots = (first[:, None] - capacity + tk.arange(tokens - lost, cache)) % capacity
-    old = cache[tk.arange(batch, cache)[:, None], slots]
+    old = tk.get_rows(cache, slots)
     new = tk.astype(new[:, lost:], str(cache.dtype).removeprefix("torch."))
     return tk.set_rows(cache, slots, tk.xp.where(start[:, None, None, None] < 0, old, new))
 

@@ -9,13 +9,6 @@ namespace jaxlinalg::cuda {
 
 inline void set_bits(unsigned* word, unsigned bits) { *word |= bits; }
 
-inline unsigned pack_float16(float first, float second) {
-  const auto round = [](float x) -> unsigned {
-    return std::bit_cast<std::uint16_t>(static_cast<_Float16>(x));
-  };
-  return round(first) | round(second) << 16;
-}
-
 inline void sin_cos_pi(float x, float& sine, float& cosine) {
   sine = std::sin(std::numbers::pi * x);
   cosine = std::cos(std::numbers::pi * x);
