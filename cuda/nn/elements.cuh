@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/common/mma_bf16.cuh"
+#include "cuda/common/rows.cuh"
 #include "cuda/common/scalar.cuh"
 #include "cuda/nn/arrays.h"
 
@@ -67,12 +68,15 @@ struct alignas(smaller<int>(kAccessBytes, kCount * sizeof(T))) Pack {
     }
   }
 
-  // `value` must be exact in T.
-  JAXLINALG_INLINE void set(int i, float value) {
-    if constexpr (kSingle) {
-      words[i] = value;
-    } else {
-      words[i / 2] = i % 2 ? pack_bf16((*this)[i - 1], value) : pack_bf16(value, (*this)[i + 1]);
+  // Sets all elements but the first `count`.
+  JAXLINALG_INLINE void pad(int count, float value) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if constexpr (kSingle) {
+        if (i >= count) words[i] = value;
+      } else if (i % 2 == 1 && i >= count) {
+        words[i / 2] = pack_bf16(i == count ? (*this)[i - 1] : value, value);
+      }
     }
   }
 };
@@ -113,7 +117,11 @@ JAXLINALG_INLINE void store_pack(T* target, const float (&values)[kCount],
         pack.words[i / 2] = pack_bf16(values[i - 1], values[i]);
       }
     }
-    if (count > 0) *reinterpret_cast<Pack<T, kCount>*>(target) = pack;
+    if constexpr (sizeof pack == kAccessBytes) {
+      if (count > 0) store_at_once(reinterpret_cast<Pack<T, kCount>*>(target), pack);
+    } else {
+      if (count > 0) *reinterpret_cast<Pack<T, kCount>*>(target) = pack;
+    }
   } else {
     const int existing = places_before(count, 0, kCount);
 #pragma unroll

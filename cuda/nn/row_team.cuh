@@ -86,6 +86,7 @@ struct Share {
   const T* x;
   int stride, held_end;
   std::int64_t end;
+  float padding = 0;
   Pack<T> held[kHeldPacks];
 
   JAXLINALG_INLINE Share(const T* x, const RowTeam& team, std::int64_t end)
@@ -95,7 +96,22 @@ struct Share {
         end(end) {
 #pragma unroll
     for (int p = 0; p < kHeldPacks; ++p) {
-      held[p] = load_pack<kCount, kWhole>(x + p * stride, held_end - p * stride);
+      if constexpr (kWhole) {  // The L1 cache is left to the weights.
+        if (p * stride < held_end)
+          held[p] = load_uncached(reinterpret_cast<const Pack<T>*>(x + p * stride));
+      } else {
+        held[p] = load_pack<kCount, false>(x + p * stride, held_end - p * stride);
+      }
+    }
+  }
+
+  // Makes `value` stand for what lies beyond `end` in the last pack.
+  JAXLINALG_INLINE void pad(float value) {
+    padding = value;
+    if (held_end % kCount == 0) return;
+#pragma unroll
+    for (int p = 0; p < kHeldPacks; ++p) {
+      if (p * stride < held_end) held[p].pad(held_end - p * stride, value);
     }
   }
 
@@ -113,7 +129,10 @@ struct Share {
     }
 #pragma unroll 1
     for (std::int64_t at = kHeldPacks * stride; at < end; at += stride) {
-      function(load_pack<kCount, kWhole>(x + at, end - at), at, places_before(end, at, kCount));
+      Pack<T> pack = load_pack<kCount, kWhole>(x + at, end - at);
+      const int count = places_before(end, at, kCount);
+      if (padding != 0) pack.pad(count, padding);
+      function(pack, at, count);
     }
   }
 };

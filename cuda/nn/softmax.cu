@@ -71,49 +71,42 @@ JAXLINALG_INLINE void softmax_part(const Task& task, std::int64_t row, int part,
   const std::int64_t offset = row * task.n + first;
   Share<T, kWhole> share(static_cast<const T*>(task.buffers.x) + offset, task.team,
                          smaller(end, visible_entries(task, row) - first));
-  const auto masked = [](Pack<T> pack, int count) {
-    if (count < kCount) {
-#pragma unroll
-      for (int i = 1; i < kCount; ++i) {
-        if (i >= count) pack.set(i, -INFINITY);
-      }
-    }
-    return pack;
-  };
+  share.pad(-INFINITY);
 
   Mass mass;
-  share.visit([&](const Pack<T>& pack, auto, int count) {
-    const Pack<T> entries = masked(pack, count);
+  share.visit([&](const Pack<T>& pack, auto, int) {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) mass.max = fmaxf(mass.max, entries[i]);
+    for (int i = 0; i < kCount; ++i) mass.max = fmaxf(mass.max, pack[i]);
   });
-  share.visit([&](const Pack<T>& pack, auto, int count) {
-    const Pack<T> entries = masked(pack, count);
-    float sum = 0;
+  share.visit([&](const Pack<T>& pack, auto, int) {
+    float sum = exp_of(pack[0] - mass.max);
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) sum += exp_of(entries[i] - mass.max);
+    for (int i = 1; i < kCount; ++i) sum += exp_of(pack[i] - mass.max);
     mass.sum += sum;
   });
   mass = gather(task.team, mass);
   if constexpr (kCut) mass = exchange(task, task.slots + row * task.parts, part, mass);
 
   Y* const y = static_cast<Y*>(task.buffers.y) + offset;
-  const float scale = mass.sum == 0 ? 0 : estimate_reciprocal(mass.sum);
-  share.visit([&](const Pack<T>& pack, auto at, int count) {
+  std::int64_t written = 0;
+  if (mass.sum > 0) {
+    const float scale = estimate_reciprocal(mass.sum);
+    share.visit([&](const Pack<T>& pack, auto at, int) {
+      float values[kCount];
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) values[i] = exp_of(pack[i] - mass.max) * scale;
+      store_pack<kWhole>(y + at, values, kWhole ? kCount : end - at);
+      written = at + share.stride;
+    });
+  }
+  // The masked packs. If the sum is 0 or NaN, also the visible entries, which take that value.
+#pragma unroll 1
+  for (std::int64_t at = written; at < end; at += share.stride) {
+    const int visible = places_before(share.end, at, kCount);
     float values[kCount];
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) values[i] = exp_of(pack[i] - mass.max) * scale;
-    if (count < kCount) {
-#pragma unroll
-      for (int i = 1; i < kCount; ++i) values[i] = i < count ? values[i] : 0;
-    }
-    store_pack<kWhole>(y + at, values, kWhole ? kCount : end - at);
-  });
-  if (share.end >= end) return;
-  const float zeros[kCount] = {};
-  const std::int64_t written = round_up(larger<std::int64_t>(share.end, 0), share.stride);
-  for (std::int64_t at = written; at < end; at += share.stride) {
-    store_pack<kWhole>(y + at, zeros, end - at);
+    for (int i = 0; i < kCount; ++i) values[i] = i < visible ? mass.sum : 0;
+    store_pack<kWhole>(y + at, values, end - at);
   }
 }
 

@@ -14,6 +14,11 @@ inline void sin_cos_pi(float x, float& sine, float& cosine) {
   cosine = std::cos(std::numbers::pi * x);
 }
 
+template <class Sixteen>
+void store_at_once(Sixteen* global, const Sixteen& value) {
+  *global = value;
+}
+
 inline void forget_origin(unsigned&) {}
 
 template <auto kKernel>
