@@ -102,3 +102,6 @@ BACKENDS = {
         Backend("cuda", device="cuda"),
     )
 }
+
+# Nor has it Hopper's instructions.
+SMALL_CARD = Backend("emulator_99k", emulated=True, shared_bytes=99 * 1024)

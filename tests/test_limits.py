@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import jaxlinalg
-from tests.backends import Backend
+from tests.backends import SMALL_CARD
 from tests.checks import assert_no
 from tests.forms import PLAIN_FORMS
 from tests.shapes import LARGEST, SMALL, longest_side
@@ -36,7 +36,7 @@ def test_every_size_is_served_or_refused_by_name(kernel_backend, form, dtype):
 def test_a_card_with_little_shared_memory(form, dtype):
     """Consumer cards have 99 KB. Only an operation with a limit may refuse, and only beyond 32."""
     sides = (32, 80, SMALL, 144, 224) if form.op == "cholesky" else (32, 80, SMALL)
-    with Backend("emulator_99k", emulated=True, shared_bytes=99 * 1024).activated() as backend:
+    with SMALL_CARD.activated() as backend:
         limit = longest_side(form, dtype, backend.device, LARGEST[form.op])
         limited = limit < LARGEST[form.op]
         assert not limited or form.op.startswith("eig"), f"{form} stops at {limit}"

@@ -11,7 +11,7 @@ from benchmarks import product as benchmark
 from benchmarks import residuals
 from benchmarks.families import Draw
 from jaxlinalg._product import Factor, prepare
-from tests.backends import BACKENDS
+from tests.backends import BACKENDS, SMALL_CARD
 from tests.checks import assert_same_bits
 from tests.guards import NAN_BYTE, SENTINEL_BYTE, Guarded
 
@@ -159,6 +159,54 @@ def test_both_thread_orders_give_the_same_bits(dtype):
             bench = Bench(backend, dtype)
             results.append(bench.check((1, 40, 40, 330), (True, False), scratch=2**12)[:1])
     assert_same_bits(*results)
+
+
+@pytest.mark.parametrize("adjoints", [(False, False), (True, False)], ids=["NN", "HN"])
+class TestWarpgroups:
+    """Hopper's kernel takes these float32 products once every size is at least 64."""
+
+    @pytest.fixture
+    def bench(self, kernel_backend):
+        return Bench(kernel_backend, "float32")
+
+    @pytest.mark.parametrize("accumulate", [False, True])
+    def test_sizes_around_a_tile(self, bench, adjoints, accumulate):
+        for sizes in [(1, 128, 128, 128), (2, 131, 257, 67), (5, 64, 68, 64), (1, 196, 132, 100)]:
+            bench.check(sizes, adjoints, accumulate=accumulate, alpha=-0.75)
+
+    def test_alignment_changes_no_bit(self, kernel_backend, adjoints):
+        benches = (Bench(kernel_backend, "float32", margin) for margin in (4096, 4097))
+        assert_same_bits(
+            *(b.check((1, 72, 136, 68), adjoints, accumulate=True)[:1] for b in benches)
+        )
+
+    @pytest.mark.parametrize("triangle", TRIANGLES)
+    def test_triangular_factors(self, bench, adjoints, triangle):
+        bench.check((1, 200, 64, 172), adjoints, left=[triangle])
+        bench.check((1, 64, 141, 170), adjoints, right=[triangle])
+        bench.check((1, 70, 76, 67), adjoints, left=[triangle], right=[triangle])
+        bench.check((1, 132, 140, 136), adjoints, left=[triangle, 45], right=[triangle, 32])
+
+    @pytest.mark.parametrize("written", ["lower", "upper"])
+    @pytest.mark.parametrize("scratch", [0, 2**16])
+    def test_only_the_written_triangle_changes(self, bench, adjoints, written, scratch):
+        for sizes, accumulate in [((1, 128, 128, 330), False), ((2, 70, 101, 321), True)]:
+            options = {"written": written, "accumulate": accumulate, "scratch": scratch}
+            assert bench.check(sizes, adjoints, left=["unit_lower"], **options)[2] == bool(scratch)
+
+    @pytest.mark.parametrize("precision", ["full", "fast"])
+    def test_beside_the_portable_kernel(self, adjoints, precision):
+        results = []
+        for card in (BACKENDS["emulator"], BACKENDS["emulator_reversed"], SMALL_CARD):
+            with card.activated() as backend:
+                options = {"precision": precision, "scale": 2.0**80, "accumulate": True}
+                results.append(
+                    Bench(backend, "float32").check((5, 64, 64, 96), adjoints, **options)
+                )
+        (got, error, _), (reverse, *_), (portable, portable_error, _) = results
+        assert_same_bits([reverse], [got])
+        assert not np.array_equal(got, portable)
+        assert error < 2 * portable_error
 
 
 @each_adjoint

@@ -1,9 +1,10 @@
-// The product kernel: a block for each tile of the result, and for each part of a deep sum.
+// The portable product kernel: a block for each tile of the result, and for each part of a deep
+// sum.
 #pragma once
 
-#include "cuda/common/sweep.cuh"
 #include "cuda/gemm/operand.cuh"
 #include "cuda/gemm/pipeline.cuh"
+#include "cuda/gemm/tiling.cuh"
 
 namespace jaxlinalg::cuda {
 
@@ -16,19 +17,6 @@ struct ProductShape {
   static constexpr int kStages = kStages_;  // steps in shared memory
   static constexpr int kBlocks = kBlocks_;  // on each multiprocessor
   static constexpr int kThreads = kRows / kWarpRows * (kCols / kWarpCols) * kWarp;
-};
-
-// Whether any of `rows` x `cols` entries from (top, left) are in the triangle.
-JAXLINALG_INLINE bool touches(Triangle triangle, std::int64_t top, std::int64_t left, int rows = 1,
-                              int cols = 1) {
-  return triangle == Triangle::kFull ||
-         (triangle == Triangle::kUpper ? top < left + cols : left < top + rows);
-}
-
-template <class T>
-struct TiledProduct : Product<T> {
-  unsigned down, across, parts;  // blocks
-  std::int64_t part_depth;       // with several parts, part p's result lies `rows` * p rows lower
 };
 
 template <class Arithmetic, class Shape, bool kLeftAcross, bool kRightAcross>
@@ -114,20 +102,10 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocks)
   constexpr int kDepth = Storage::kDepth, kWarpsAcross = Shape::kCols / Shape::kWarpCols;
   Storage& shared = *reinterpret_cast<Storage*>(shared_memory());
 
-  const unsigned band = blockIdx.x / p.across, layer = band / p.down;
-  const std::int64_t top = std::int64_t{band % p.down} * Shape::kRows;
-  const std::int64_t left = std::int64_t{blockIdx.x % p.across} * Shape::kCols;
-  const std::int64_t matrix = layer / p.parts, part = layer % p.parts;
-  const int rows = places_before(p.rows, top, Shape::kRows),
-            cols = places_before(p.cols, left, Shape::kCols);
-  if (!touches(p.written, top, left, rows, cols)) return;
-  const ResultShare<T, Shape> share{&p.result(matrix, part * p.rows + top, left),
-                                    p.result.stride,
-                                    top,
-                                    left,
-                                    rows,
-                                    cols,
-                                    p.written};
+  const ProductTile tile = p.tile(blockIdx.x, Shape::kRows, Shape::kCols);
+  if (!touches(p.written, tile.top, tile.left, tile.rows, tile.cols)) return;
+  const ResultShare<T, Shape> share{p.corner(tile), p.result.stride, tile.top, tile.left,
+                                    tile.rows,      tile.cols,       p.written};
   if (p.accumulate) {
 #pragma unroll
     for (int i = 0; i < share.kCount; ++i) {
@@ -138,18 +116,17 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocks)
   const int warp = warp_index();
   const int warp_top = warp / kWarpsAcross * Shape::kWarpRows,
             warp_left = warp % kWarpsAcross * Shape::kWarpCols;
-  const bool needed = warp_top < rows && warp_left < cols;
-  const std::int64_t begin = part * p.part_depth, end = smaller(begin + p.part_depth, p.depth);
+  const bool needed = warp_top < tile.rows && warp_left < tile.cols;
   Accumulator<Arithmetic, Shape::kWarpRows, Shape::kWarpCols> product;
   pipeline<Shape::kStages>(
-      0, static_cast<int>(ceil_div(end - begin, kDepth)),
+      0, static_cast<int>(ceil_div(tile.end - tile.begin, kDepth)),
       [&](int step, int stage) {
-        const std::int64_t k = begin + std::int64_t{step} * kDepth;
-        const int depth = places_before(end, k, kDepth);
-        shared.stages[stage].left.template fetch<Shape::kThreads>(p.left, matrix, top, rows, k,
-                                                                  depth);
-        shared.stages[stage].right.template fetch<Shape::kThreads>(p.right, matrix, left, cols, k,
-                                                                   depth);
+        const std::int64_t k = tile.begin + std::int64_t{step} * kDepth;
+        const int depth = places_before(tile.end, k, kDepth);
+        shared.stages[stage].left.template fetch<Shape::kThreads>(p.left, tile.matrix, tile.top,
+                                                                  tile.rows, k, depth);
+        shared.stages[stage].right.template fetch<Shape::kThreads>(p.right, tile.matrix, tile.left,
+                                                                   tile.cols, k, depth);
       },
       [&](int, int stage) {
         if (!needed) return;
@@ -168,62 +145,16 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocks)
   share.finish(shared.sums, p.alpha, p.accumulate);
 }
 
-template <class T>
-struct SumParts {
-  static constexpr int kRows = 1;
-  Matrices<const T> parts;
-  Matrices<T> result;
-  std::int64_t rows;
-  unsigned count;
-  bool accumulate;
-  Triangle written;
-
-  JAXLINALG_INLINE void operator()(const Run<kRows>& run) const {
-    if (!touches(written, run.top, run.col)) return;
-    T& entry = result(run.matrix, run.top, run.col);
-    T sum = accumulate ? entry : T{};
-#pragma unroll 8
-    for (unsigned part = 0; part < count; ++part)
-      sum = sum + parts(run.matrix, part * rows + run.top, run.col);
-    entry = sum;
-  }
-};
-
 template <class Arithmetic, class Shape, bool kLeftAcross, bool kRightAcross>
 void launch_product(const Product<typename Arithmetic::Scalar>& product, Stream stream) {
   using T = typename Arithmetic::Scalar;
   using Storage = ProductStorage<Arithmetic, Shape, kLeftAcross, kRightAcross>;
-  const std::int64_t down = ceil_div(product.rows, Shape::kRows),
-                     across = ceil_div(product.cols, Shape::kCols);
-  const std::int64_t tiles = product.batch * down * across;
-
-  // Enough parts to fill the card, each deep enough to pay for the launch that sums them. And never
-  // more than 1024 roundings in a row: with equal terms they all fall the same way.
-  constexpr std::int64_t kWorthSplitting = 320, kShallowestPart = 64;
-  constexpr std::int64_t kDeepestPart = 1024 * Arithmetic::kDepth;
-  const std::int64_t stride = round_up(product.cols, Pack<T>::kSize);
-  const std::int64_t room = product.scratch.batch_stride / (product.rows * stride);
-  const std::int64_t to_fill = current_device().multiprocessors * Shape::kBlocks / tiles;
-  const std::int64_t most = product.depth < kWorthSplitting ? 1 : product.depth / kShallowestPart;
-  const std::int64_t wanted = larger(smaller(to_fill, most), ceil_div(product.depth, kDeepestPart));
-  const std::int64_t part_depth = round_up(
-      ceil_div(product.depth, larger<std::int64_t>(1, smaller(room, wanted))), Storage::kDepth);
-  const auto parts = static_cast<unsigned>(ceil_div(product.depth, part_depth));
-
-  TiledProduct<T> tiled{product, static_cast<unsigned>(down), static_cast<unsigned>(across), parts,
-                        part_depth};
-  if (parts > 1) {
-    tiled.result = {product.scratch.data, stride, product.scratch.batch_stride};
-    tiled.accumulate = false;
-  }
+  const TiledProduct<T> tiled(product, Shape::kRows, Shape::kCols, Storage::kDepth,
+                              Arithmetic::kDepth,
+                              current_device().multiprocessors * Shape::kBlocks);
   launch<multiply_tiles<Arithmetic, Shape, kLeftAcross, kRightAcross>>(
-      {tiles * parts, Shape::kThreads, sizeof(Storage)}, stream, tiled);
-  if (parts > 1) {
-    sweep(product.batch, product.rows, product.cols,
-          SumParts<T>{tiled.result, product.result, product.rows, parts, product.accumulate,
-                      product.written},
-          stream);
-  }
+      {tiled.count, Shape::kThreads, sizeof(Storage)}, stream, tiled);
+  tiled.sum_parts(product, stream);
 }
 
 }  // namespace jaxlinalg::cuda

@@ -1,0 +1,176 @@
+// One step's part of a float32 factor on its way to the warpgroups' products: first as it lies in
+// global memory, and then for the right factor as TF32 parts with the terms along the rows.
+#pragma once
+
+#include "cuda/common/warpgroup_float.cuh"
+#include "cuda/gemm/arithmetic.cuh"
+#include "cuda/gemm/product.cuh"
+
+namespace jaxlinalg::cuda {
+
+constexpr int kWideTile = 128, kWideStep = kSwizzleBytes / sizeof(float);
+
+// kWideTile rows (or columns) of the result by kWideStep terms, which run along the stored rows, or
+// with kAcross across them. A warpgroup brings it, each thread one pack in each of kOwn rows.
+template <bool kAcross>
+struct RawOperand {
+  static constexpr int kRows = kAcross ? kWideStep : kWideTile;
+  static constexpr int kCols = kAcross ? kWideTile : kWideStep;
+  static constexpr int kOwn = 8, kRowStep = kAcross ? 1 : kRows / kOwn;
+
+  // The stored rows and columns that it holds.
+  struct Window {
+    std::int64_t top, left;
+    int rows, cols;
+
+    JAXLINALG_INLINE Window(std::int64_t first, int width, std::int64_t k, int depth)
+        : top(kAcross ? k : first),
+          left(kAcross ? first : k),
+          rows(kAcross ? depth : width),
+          cols(kAcross ? width : depth) {}
+  };
+
+  Pack<float> packs[kRows][kCols / 4];
+
+  JAXLINALG_INLINE static int own_top() {
+    return threadIdx.x % kWarpgroup / (kCols / 4) * (kAcross ? kOwn : 1);
+  }
+  JAXLINALG_INLINE static int own_pack() { return threadIdx.x % (kCols / 4); }
+
+  // Packs are shuffled within their row, against bank conflicts in `fragment`.
+  JAXLINALG_INLINE Pack<float>& own(int i) {
+    return packs[own_top() + i * kRowStep][own_pack() ^ (kAcross ? i % 4 * 2 : own_top() % 8)];
+  }
+
+  // Starts the copies. What lies beyond the window becomes zero.
+  JAXLINALG_INLINE void fetch(const Matrices<const float>& matrices, std::int64_t matrix,
+                              const Window& w) {
+    const float* source = &matrices(matrix, w.top + own_top(), w.left + 4 * own_pack());
+    const std::int64_t stride = kRowStep * matrices.stride;
+    const int rows = w.rows - own_top(), cols = w.cols - 4 * own_pack();
+    if ((reinterpret_cast<std::uintptr_t>(source) | matrices.stride * sizeof(float)) % 16 != 0) {
+#pragma unroll 1
+      for (int i = 0; i < kOwn; ++i, source += stride) {
+#pragma unroll
+        for (int e = 0; e < 4; ++e) {
+          copy_async_padded(own(i).at + e, source + e, i * kRowStep < rows && e < cols ? 4 : 0);
+        }
+      }
+    } else if (w.rows == kRows && w.cols == kCols) {
+#pragma unroll
+      for (int i = 0; i < kOwn; ++i, source += stride) {
+        copy_async(&own(i), reinterpret_cast<const Pack<float>*>(source));
+      }
+    } else {
+      const int bytes = 4 * larger(0, smaller(cols, 4));
+#pragma unroll
+      for (int i = 0; i < kOwn; ++i, source += stride) {
+        copy_async_padded(&own(i), reinterpret_cast<const Pack<float>*>(source),
+                          i * kRowStep < rows ? bytes : 0);
+      }
+    }
+  }
+
+  // Once the caller's copies have landed, replaces what they brought from outside the triangle.
+  JAXLINALG_INLINE void trim(const Factor<float>& factor, const Window& w) {
+    const bool upper = factor.triangle == Triangle::kUpper;
+    if (factor.triangle == Triangle::kFull || w.left >= factor.triangle_cols ||
+        (upper ? w.top + kRows <= w.left : w.top >= w.left + kCols)) {
+      return;
+    }
+    const int col = 4 * own_pack();
+    const int shaped = places_before(factor.triangle_cols, w.left, w.cols) - col;
+    const int shift = static_cast<int>(
+        larger<std::int64_t>(-kRows - 1, smaller<std::int64_t>(w.top - w.left, kCols)));
+    const bool unit = factor.triangle == Triangle::kUnitLower;
+    Pack<float> x[kOwn];
+#pragma unroll
+    for (int i = 0; i < kOwn; ++i) x[i] = own(i);
+#pragma unroll
+    for (int i = 0; i < kOwn; ++i) {
+      const int row = own_top() + i * kRowStep, diagonal = row + shift - col;
+      const int gap_begin = upper ? 0 : diagonal + !unit;
+      const int gap_end = upper ? smaller(diagonal, shaped) : shaped;
+      const int one = unit && row < w.rows ? diagonal : -1;
+#pragma unroll
+      for (int e = 0; e < 4; ++e) {
+        if (e >= gap_begin && e < gap_end) x[i].at[e] = e == one;
+      }
+      own(i) = x[i];
+    }
+  }
+
+  // The row of the result, among its warp's 16, that the lane's top (0) or bottom (1) words are in.
+  JAXLINALG_INLINE static int fragment_row(int half) {
+    const int g = threadIdx.x % kWarp / 4;
+    return kAcross ? 2 * g + half : g + 8 * half;
+  }
+
+  // The lane's part of the 16 rows from `first` and the 8 terms from `k`.
+  JAXLINALG_INLINE Pack<float> fragment(int first, int k) const {
+    const int lane = threadIdx.x % kWarp;
+    if constexpr (kAcross) {
+      using Pair = Vector<float, 2>;
+      const int t = lane % 4, place = (first + fragment_row(0)) / 2 ^ 4 * t;
+      const Pair near = reinterpret_cast<const Pair*>(packs[k + t])[place];
+      const Pair far = reinterpret_cast<const Pair*>(packs[k + t + 4])[place];
+      return {near.at[0], near.at[1], far.at[0], far.at[1]};
+    } else {
+      unsigned words[4];
+      load_four_words(reinterpret_cast<const unsigned*>(
+                          &packs[first + lane % 16][(k / 4 + lane / 16) ^ lane % 8]),
+                      words[0], words[1], words[2], words[3]);
+      return {from_high_word<float>(words[0]), from_high_word<float>(words[1]),
+              from_high_word<float>(words[2]), from_high_word<float>(words[3])};
+    }
+  }
+};
+
+// The TF32 parts of four numbers, the high one first.
+template <int kParts>
+struct Tf32Parts {
+  Vector<unsigned, 4> at[kParts];
+
+  JAXLINALG_INLINE static Tf32Parts of(const Pack<float>& x) {
+    if constexpr (kParts == 1) {
+      return {SingleTf32::prepare(x)};
+    } else {
+      const auto [high, low] = SplitTf32::prepare(x);
+      return {{{high[0], high[1], high[2], high[3]}, {low[0], low[1], low[2], low[3]}}};
+    }
+  }
+};
+
+// A panel of warpgroup.cuh for each part. Column 32 q + 16 h + 4 t + e of the result is its row
+// 32 q + 8 e + 2 t + h: then no store here conflicts, and a lane's sums make whole packs.
+template <int kParts>
+struct SplitOperand {
+  Vector<unsigned, 4> packs[kParts][kWideTile][kWideStep / 4];
+
+  // Takes the caller's own packs.
+  JAXLINALG_INLINE void store(RawOperand<true>& raw) {
+    Pack<float> x[raw.kOwn];
+#pragma unroll
+    for (int i = 0; i < raw.kOwn; ++i) x[i] = raw.own(i);
+    const int j = raw.own_pack(), turn = j % 4 * 2 + j / 4 % 2;
+#pragma unroll
+    for (int i = 0; i < raw.kOwn; i += 4) {
+#pragma unroll
+      for (int e = 0; e < 4; ++e) {
+        const auto parts =
+            Tf32Parts<kParts>::of({x[i].at[e], x[i + 1].at[e], x[i + 2].at[e], x[i + 3].at[e]});
+#pragma unroll
+        for (int part = 0; part < kParts; ++part) {
+          packs[part][j / 8 * 32 + 8 * e + turn][(raw.own_top() + i) / 4 ^ turn] = parts.at[part];
+        }
+      }
+    }
+  }
+
+  JAXLINALG_INLINE SharedMatrix matrix(int part, int k) const {
+    return SharedMatrix(reinterpret_cast<const char*>(this)) +
+           (part * sizeof packs[0] + k * sizeof(float));
+  }
+};
+
+}  // namespace jaxlinalg::cuda

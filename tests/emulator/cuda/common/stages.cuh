@@ -1,0 +1,98 @@
+// Stands in for cuda/common/stages.cuh, for blocks that run one at a time. A bulk copy spoils its
+// target at once, and lands only when its barrier is waited for.
+#pragma once
+
+#include <vector>
+
+#include "cuda/common/platform.cuh"
+
+namespace jaxlinalg::cuda {
+
+class StageBarrier {
+ public:
+  void reset(int parties) {
+    parties_ = missing_ = parties;
+    phase_ = bytes_ = 0;
+  }
+
+  void arrive() { arrive_expecting(0); }
+
+  void arrive_expecting(int bytes) {
+    bytes_ += bytes;
+    if (missing_-- == 0) __builtin_trap();
+    end_phase_if_due();
+  }
+
+  void copy(void* shared, const void* global, int bytes) {
+    if ((reinterpret_cast<std::uintptr_t>(shared) | reinterpret_cast<std::uintptr_t>(global) |
+         bytes) %
+        16)
+      __builtin_trap();
+    copies_.push_back({this, std::memset(shared, 0xff, bytes), global, bytes});
+    emulator::bring_news();
+  }
+
+  void wait(int phase) {
+    while ((phase_ ^ phase) % 2 == 0) {
+      if (!land_copies()) emulator::wait_for_news();
+    }
+  }
+
+ private:
+  struct Copy {
+    StageBarrier* barrier;
+    void* target;
+    const void* source;
+    int bytes;
+  };
+
+  bool land_copies() {
+    return std::erase_if(copies_, [&](const Copy& copy) {
+      if (copy.barrier != this) return false;
+      std::memcpy(copy.target, copy.source, copy.bytes);
+      bytes_ -= copy.bytes;
+      end_phase_if_due();
+      return true;
+    });
+  }
+
+  void end_phase_if_due() {
+    if (missing_ > 0 || bytes_ != 0) return;
+    missing_ = parties_;
+    phase_ = !phase_;
+    emulator::bring_news();
+  }
+
+  inline static std::vector<Copy> copies_;
+  std::int64_t parties_ : 16, missing_ : 16, phase_ : 2, bytes_ : 30;
+};
+
+inline void show_to_copies() {}
+
+struct NamedBarrier {
+  int arrived;
+  unsigned passed;
+};
+
+inline NamedBarrier named_barriers[16];
+
+inline void pass_by(int name, int threads) {
+  NamedBarrier& barrier = named_barriers[name];
+  if (++barrier.arrived < threads) return;
+  barrier = {0, barrier.passed + 1};
+  emulator::bring_news();
+}
+
+inline void sync_at(int name, int threads) {
+  const unsigned passed = named_barriers[name].passed;
+  pass_by(name, threads);
+  while (named_barriers[name].passed == passed) emulator::wait_for_news();
+}
+
+template <int kRegisters>
+void shrink_registers() {}
+
+template <int kRegisters>
+void grow_registers() {}
+
+}  // namespace jaxlinalg::cuda
