@@ -42,8 +42,7 @@ struct Request {
       if (!takes(route)) continue;
       if (route.shared_bytes && route.shared_bytes(problem) > device.shared_bytes) continue;
       if (route.algorithm == device.preferred_route) return route;
-      if (!chosen && rows >= route.least_rows && (!route.suits || route.suits(problem, device)))
-        chosen = &route;
+      if (!chosen && (!route.suits || route.suits(problem, device))) chosen = &route;
     }
     if (chosen) return *chosen;
     throw Unsupported("no GPU kernel for " + size_name(rows, cols) +
@@ -59,7 +58,6 @@ struct Request {
     if (!chosen.workspace_per_matrix && !chosen.suits) return plan;
     for (const Route<Problem>& route : routes) {
       if (!takes(route) || !route.workspace_per_matrix) continue;
-      if (rows < route.least_rows && &route != &chosen) continue;
       plan.workspace_per_matrix =
           std::max(plan.workspace_per_matrix, route.workspace_per_matrix(problem));
     }

@@ -40,12 +40,10 @@ struct Route {
   std::size_t (*shared_bytes)(const Problem&) = nullptr;  // given where a later route needs less
   std::size_t (*workspace_per_matrix)(const Problem&) = nullptr;
   bool (*suits)(const Problem&, const Device&) = nullptr;
-  int least_rows = 0;  // below which it suits no batch
 
-  constexpr Route when(bool (*condition)(const Problem&, const Device&), int from_rows = 0) const {
+  constexpr Route when(bool (*condition)(const Problem&, const Device&)) const {
     Route route = *this;
     route.suits = condition;
-    route.least_rows = from_rows;
     return route;
   }
 };

@@ -26,6 +26,13 @@ def large_routes(form, dtype, device):
     return found
 
 
+def fullest_route(form, dtype, device, suffix=""):
+    """A (form, batch, n) for the Cholesky route of large batches, with work for the whole card."""
+    routes = large_routes(form, dtype, device)
+    form, batch, n = routes.get("warpgroups" + suffix) or routes["tiles" + suffix]
+    return form, max(batch, multiprocessors(device)), n
+
+
 def multiprocessors(device):
     if device == "cuda":
         return torch.cuda.get_device_properties().multi_processor_count

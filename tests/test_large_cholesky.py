@@ -7,22 +7,21 @@ import pytest
 import torch
 
 from benchmarks import residuals
-from tests.backends import BACKENDS
+from tests.backends import BACKENDS, SMALL_CARD
 from tests.checks import assert_no, assert_same_bits, same_bits
 from tests.faults import plant
 from tests.forms import FORMS
 from tests.guards import guarded_complaints
-from tests.large import large_routes, repeated_complaints, sample
+from tests.large import fullest_route, large_routes, repeated_complaints, sample
 
 LOWER, UPPER = FORMS["cholesky"], FORMS["cholesky_upper"]
 both_triangles = pytest.mark.parametrize("form", [LOWER, UPPER], ids=str)
 
 # Each tiled route's dtype and name, and the side of its tiles.
 TILES = {
-    ("float32", "large tiles, one product"): 128,
-    ("float32", "large tiles"): 128,
+    ("float32", "warpgroups, one product"): 128,
+    ("float32", "warpgroups"): 128,
     ("float32", "tiles, one product"): 64,
-    ("float32", "tiles for few"): 64,
     ("float32", "tiles"): 64,
     ("float64", "tiles for few"): 64,
     ("float64", "tiles"): 64,
@@ -31,6 +30,9 @@ TILES = {
     ("complex128", "tiles"): 32,
 }
 each_route = pytest.mark.parametrize(("dtype", "route"), TILES)
+
+# Those that only cards other than Hopper take.
+PORTABLE = {("float32", "tiles, one product"), ("float32", "tiles")}
 
 # The largest side that stays in one block's shared memory.
 RESIDENT = {"float32": 224, "float64": 144, "complex64": 144, "complex128": 128}
@@ -43,6 +45,14 @@ def forcing(route, name="emulator"):
     return dataclasses.replace(BACKENDS[name], preferred_route=route).activated()
 
 
+def reached(form, dtype, backend, route):
+    """The form, batch and side that take the route."""
+    routes = large_routes(form, dtype, backend.device)
+    if route not in routes:
+        pytest.skip("a route for other cards")
+    return routes[route]
+
+
 def equilibrated_condition(a):
     root = np.sqrt(a.diagonal().real.astype(float))
     return np.linalg.cond(a / root / root[:, None])
@@ -53,7 +63,14 @@ def test_the_tables_above_are_complete(kernel_backend, dtype):
     resident = LOWER.route((n, n), dtype, device)
     assert resident == f"resident {n}x{n}"
     tiled = set(large_routes(LOWER, dtype, device)) - {resident}
-    assert tiled == {route for each, route in TILES if each == dtype}
+    assert tiled == {route for each, route in TILES.keys() - PORTABLE if each == dtype}
+
+
+def test_other_cards_take_the_portable_routes():
+    ampere = dataclasses.replace(SMALL_CARD, shared_bytes=163 * 1024)
+    with ampere.activated() as backend:
+        routes = set(large_routes(LOWER, "float32", backend.device))
+    assert routes - {"resident 224x224"} == {route for _, route in PORTABLE}
 
 
 @both_triangles
@@ -119,8 +136,11 @@ class TestForcedInTheEmulator:
 
 
 @both_triangles
-def test_a_failure_in_any_tile(kernel_backend, form, dtype):
-    tile = TILES[dtype, "tiles"]
+@pytest.mark.parametrize(
+    ("dtype", "route"), [key for key in TILES if key[1] in ("tiles", "warpgroups")]
+)
+def test_a_failure_in_any_tile(kernel_backend, form, dtype, route):
+    tile = TILES[dtype, route]
     n = 2 * tile + 7 if kernel_backend.emulated else 299
     faults = faults_in_every_tile(form, n, tile)
     # The first failure counts, whichever block meets its own first.
@@ -128,7 +148,7 @@ def test_a_failure_in_any_tile(kernel_backend, form, dtype):
     a[:, -1, -1] = -1
     for matrix, (_, place, value, _) in zip(a, faults, strict=True):
         matrix[place] = value
-    with forcing("tiles") if kernel_backend.emulated else kernel_backend.activated() as backend:
+    with forcing(route) if kernel_backend.emulated else kernel_backend.activated() as backend:
         factor, info = backend.run(form, a)
     assert info.tolist() == [order for *_, order in faults]
     assert np.isnan(factor).all()
@@ -138,7 +158,7 @@ def test_a_failure_in_any_tile(kernel_backend, form, dtype):
 @both_triangles
 def test_each_route_at_a_size_that_takes_it(gpu, form, dtype, route):
     """Made and judged on the GPU, since some routes begin in the thousands."""
-    form, batch, n = large_routes(form, dtype, gpu.device)[route]
+    form, batch, n = reached(form, dtype, gpu, route)
     narrow, generator = getattr(torch, dtype), torch.Generator(gpu.device).manual_seed(n)
     wide = torch.promote_types(narrow, torch.float64)
     x = torch.randn(n, 2 * n, dtype=wide, device=gpu.device, generator=generator)
@@ -159,13 +179,13 @@ def test_each_route_at_a_size_that_takes_it(gpu, form, dtype, route):
 
 
 def test_hard_families_in_a_batch_that_fills_the_gpu(gpu, dtype):
-    form, batch, n = large_routes(LOWER, dtype, gpu.device)["tiles"]
+    form, batch, n = fullest_route(LOWER, dtype, gpu.device)
     a = form.matrices(form.families, (n, n), dtype)
     assert_no(repeated_complaints(gpu, form, a, max(batch, len(a)), form.families))
 
 
 def test_a_fast_factor_is_right_or_an_ill_conditioned_failure(gpu):
-    form, batch, n = large_routes(LOWER, "float32", gpu.device)["tiles, one product"]
+    form, batch, n = fullest_route(LOWER, "float32", gpu.device, ", one product")
     names = np.array(form.families)
     a = form.matrices(form.families, (n, n), "float32")
     factor, info = (x[: len(a)] for x in gpu.run(form, np.resize(a, (max(batch, len(a)), n, n))))

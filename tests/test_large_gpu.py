@@ -8,7 +8,7 @@ import torch
 from tests.backends import upload
 from tests.checks import assert_same_bits, to_numpy
 from tests.forms import FORMS
-from tests.large import large_routes, panel_regimes
+from tests.large import fullest_route, panel_regimes
 from tests.shapes import longest_side
 
 DTYPE = "float32"
@@ -18,7 +18,7 @@ DTYPE = "float32"
 def calls(gpu):
     """A form, a batch and a shape for each kind of launch."""
     cholesky, qr = FORMS["cholesky"], FORMS["qr"]
-    _, many, n = large_routes(cholesky, DTYPE, gpu.device)["tiles"]
+    _, many, n = fullest_route(cholesky, DTYPE, gpu.device)
     calls = [(cholesky, 2, (299, 299)), (FORMS["cholesky_upper"], many, (n, n))]
     calls += [(qr, 2, (330, 261)), (FORMS["householder_product"], 2, (270, 135))]
     for regime, (rows, batch) in panel_regimes(DTYPE, gpu.device).items():

@@ -31,3 +31,9 @@ def test_scratch_is_bounded_by_the_input(kernel_backend, form, dtype):
             for specs in ([Spec((batch, *item), dtype) for item in items] for batch in (1, 1000))
         }
         assert 0 < scratch <= LIMITS[form.name] * math.prod(shape) * np.dtype(dtype).itemsize, shape
+
+
+def test_cholesky_never_asks_for_more_than_its_input(kernel_backend, dtype):
+    for n in range(1, FIRST):
+        plan = FORMS["cholesky"].plan([Spec((1, n, n), dtype)], kernel_backend.device)[1]
+        assert plan.workspace_per_matrix <= n * n * np.dtype(dtype).itemsize, n

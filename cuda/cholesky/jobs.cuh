@@ -13,31 +13,36 @@ struct Job {
   int matrix, band, column;
 };
 
-// Columns go kGroup at a time, so that jobs that read the same band run together and share it in
-// the L2 cache. The bands that hold a group's diagonal come first, for all matrices.
-template <int kTall, int kGroup>
+// Matrices go `cohort` at a time and columns `group` at a time, so that jobs that read the same
+// tiles run together and share them in the L2 cache. The bands that hold a group's diagonal come
+// first, for the whole cohort.
+template <int kTall>
 class JobOrder {
  public:
-  JAXLINALG_INLINE JobOrder(int batch, int tiles) : batch_(batch), tiles_(tiles) {}
+  JAXLINALG_INLINE JobOrder(int batch, int tiles, int group, int cohort)
+      : batch_(batch), tiles_(tiles), group_(group), cohort_(cohort) {}
 
   // Whether there is a job with this number. The numbers asked for must not decrease.
   JAXLINALG_INLINE bool find(int number, Job& job) {
-    for (; column_ < tiles_; column_ += kGroup) {
-      const int width = smaller(kGroup, tiles_ - column_), first = column_ / kTall;
+    while (matrix_ < batch_) {
+      const int matrices = smaller(cohort_, batch_ - matrix_);
+      const int width = smaller(group_, tiles_ - column_), first = column_ / kTall;
       const int leading = ceil_div(column_ + width, kTall) - first;
       const int bands = ceil_div(tiles_, kTall) - first;
       int index = number - skipped_;
-      if (index >= batch_ * bands * width) {
-        skipped_ += batch_ * bands * width;
+      if (index >= matrices * bands * width) {
+        skipped_ += matrices * bands * width;
+        column_ += width;
+        if (column_ == tiles_) column_ = 0, matrix_ += matrices;
         continue;
       }
-      if (index < batch_ * leading * width) {
-        const int place = index / batch_;
-        job = {index % batch_, first + place / width, column_ + place % width};
+      if (index < matrices * leading * width) {
+        const int place = index / matrices;
+        job = {matrix_ + index % matrices, first + place / width, column_ + place % width};
       } else {
-        index -= batch_ * leading * width;
+        index -= matrices * leading * width;
         const int each = (bands - leading) * width, place = index % each;
-        job = {index / each, first + leading + place / width, column_ + place % width};
+        job = {matrix_ + index / each, first + leading + place / width, column_ + place % width};
       }
       return true;
     }
@@ -45,7 +50,7 @@ class JobOrder {
   }
 
  private:
-  int batch_, tiles_, column_ = 0, skipped_ = 0;
+  int batch_, tiles_, group_, cohort_, matrix_ = 0, column_ = 0, skipped_ = 0;
 };
 
 }  // namespace jaxlinalg::cuda

@@ -41,7 +41,7 @@ __global__ void __launch_bounds__(kWarps* kWarp, kBlocks) cholesky_resident(Task
 
   const T* const a = static_cast<const T*>(task.buffers.a) + start;
   whole.fetch<kThreads>(a, l);
-  if (task.symmetrize) whole.symmetrize<kThreads>(a, l);
+  if (task.symmetrize) whole.symmetrize<kThreads>(a, l, sync_block);
   if (threadIdx.x == 0) info = 0;
   wait_for_copies();
   sync_block();

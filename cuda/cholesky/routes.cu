@@ -4,6 +4,7 @@
 #include "cuda/cholesky/registers.cuh"
 #include "cuda/cholesky/resident.cuh"
 #include "cuda/cholesky/tiled.cuh"
+#include "cuda/cholesky/warpgroups.cuh"
 
 namespace jaxlinalg::cuda {
 namespace {
@@ -16,13 +17,6 @@ inline bool few(const Cholesky& p, const Device& device) {
   return p.batch * p.n <= 192 * device.multiprocessors;
 }
 
-constexpr int kLeastHuge = 3072;
-
-// Long sums, and enough of them to hide a slower chain: larger tiles need less of the L2 cache.
-inline bool huge(const Cholesky& p, const Device& device) {
-  return elements(p) >= 720'000 * device.multiprocessors;
-}
-
 // One product of halves is within the bound of precision="fast" from n = 512, and gains nothing
 // where the chain takes the time.
 inline bool fast(const Cholesky& p, const Device& device) {
@@ -30,8 +24,10 @@ inline bool fast(const Cholesky& p, const Device& device) {
          elements(p) >= 180'000 * device.multiprocessors;
 }
 
-inline bool huge_and_fast(const Cholesky& p, const Device& device) {
-  return huge(p, device) && fast(p, device);
+inline bool hopper(const Cholesky&, const Device& device) { return plans_for_warpgroups(device); }
+
+inline bool hopper_and_fast(const Cholesky& p, const Device& device) {
+  return hopper(p, device) && fast(p, device);
 }
 
 // Wider scalars need more lanes to keep a matrix in registers. Each last route fits in 99 KB.
@@ -39,7 +35,6 @@ template <class T>
 constexpr auto table() {
   using Full = FullArithmetic<T>;
   if constexpr (sizeof(T) == 4) {
-    using Huge = JobShape<128, 1, 64, 32, 2, 4, 1, 2>;
     return std::array{
         register_route<T, 4, 1>(),
         register_route<T, 8, 2>(),
@@ -49,10 +44,9 @@ constexpr auto table() {
         resident_route<T, 64, 1, 20>(),
         resident_route<T, 128, 2, 8>(),
         resident_route<T, 224, 8, 2>(),
-        tiled_route<SingleHalf, Huge>("large tiles, one product").when(huge_and_fast, kLeastHuge),
-        tiled_route<SplitHalf, Huge>("large tiles").when(huge, kLeastHuge),
+        warpgroup_route<1>("warpgroups, one product").when(hopper_and_fast),
+        warpgroup_route<2>("warpgroups").when(hopper),
         tiled_route<SingleHalf, JobShape<64, 2, 32, 32, 2, 3, 2>>("tiles, one product").when(fast),
-        tiled_route<SplitHalf, JobShape<64, 2, 32, 32, 4, 3, 1>>("tiles for few").when(few),
         tiled_route<SplitHalf, JobShape<64, 2, 32, 64, 1, 3, 3>>("tiles"),
     };
   } else if constexpr (sizeof(T) == 8) {

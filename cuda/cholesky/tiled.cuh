@@ -1,4 +1,5 @@
-// Cholesky of matrices that take many blocks: left-looking by tiles, in one persistent kernel.
+// The portable Cholesky of matrices that take many blocks: left-looking by tiles, in one persistent
+// kernel.
 //
 // A job sums its tiles' whole update in registers, as far as the columns to its left are finished,
 // then factors or solves in shared memory and stores once. Blocks that hold later columns work
@@ -15,7 +16,7 @@
 namespace jaxlinalg::cuda {
 
 template <int kTile_, int kTall_, int kWarpRows_, int kWarpCols_, int kSlabs_, int kStages_,
-          int kBlocks_, int kGroup_ = 1>
+          int kBlocks_>
 struct JobShape {
   static constexpr int kTile = kTile_;  // the side of a tile
   static constexpr int kTall = kTall_;  // tiles in a job, one above the other
@@ -24,7 +25,6 @@ struct JobShape {
   static constexpr int kSlabs = kSlabs_;        // the depth of a step
   static constexpr int kStages = kStages_;      // steps in shared memory
   static constexpr int kBlocks = kBlocks_;      // on each multiprocessor
-  static constexpr int kGroup = kGroup_;        // see JobOrder
   static constexpr int kThreads = kTile * kTall / kWarpRows * (kTile / kWarpCols) * kWarp;
 };
 
@@ -43,19 +43,24 @@ class TiledJob {
     typename Store::Slab right[kSlabs], left[kTall][kSlabs];
   };
 
+  struct alignas(16) Diagonal {
+    Real<T> inverses[kTile];
+    typename Rows::Row rows[kTile];
+  };
+
   struct Shared {
     typename Rows::Row rows[kTile * kTall];
     union {
       Stage stages[Shape::kStages];
-      typename Store::Diagonal diagonal;
+      Diagonal diagonal;
     };
     Scale<float> row_scales[kTile * kTall], col_scales[kTile];
     int job_number, finished[2], info;
   };
 
-  JAXLINALG_INLINE TiledJob(const Task<Cholesky>& task, const Job& job, Shared& shared)
+  JAXLINALG_INLINE TiledJob(const TiledTask& task, const Job& job, Shared& shared)
       : shared_(shared),
-        store_(task.workspace, job.matrix, static_cast<int>(task.n)),
+        store_{task.ledger(job.matrix)},
         job_(job),
         first_tile_(larger(job.band * kTall, job.column)) {
     const int n = static_cast<int>(task.n), top = first_tile_ * kTile, left = job.column * kTile;
@@ -67,7 +72,7 @@ class TiledJob {
     if (part_.rows <= 0) return;
     const Rows rows{shared_.rows, part_.rows};
     part_.fetch<kThreads>(a, rows);
-    if (symmetrize) part_.symmetrize<kThreads>(a, rows);
+    if (symmetrize) part_.symmetrize<kThreads>(a, rows, sync_block);
     if constexpr (Arithmetic::kScaled) fetch_scales();
     if (threadIdx.x == 0) shared_.info = 0;
     part_.clear_mirror<kThreads>(factor, on_diagonal() ? kTile : 0);
@@ -193,26 +198,34 @@ class TiledJob {
 
   JAXLINALG_INLINE void factor_diagonal(const Rows& rows) {
     factor_panels<T, kWarps>(rows, part_.cols, shared_.diagonal.inverses, shared_.info);
-    // Diagonal jobs follow each other, so the first to fail is the first to write.
-    if (threadIdx.x == 0 && shared_.info != 0 && observe(store_.info()) == 0) {
-      *store_.info() = part_.left + shared_.info;
-    }
-    if ((job_.band + 1) * kTall >= store_.tiles) return;
+    if (threadIdx.x == 0 && shared_.info != 0) store_.report_failure(part_.left + shared_.info - 1);
+    if ((job_.band + 1) * kTall >= store_.tiles()) return;
     auto* const diagonal = store_.diagonal(job_.column);
     for (int i = threadIdx.x; i < kTile; i += kThreads) {
       diagonal->inverses[i] = shared_.diagonal.inverses[i];
     }
+    for_each_pack([&](int row, int col) {
+      store_pack(&diagonal->rows[row][col], load_pack(&shared_.rows[row][col]));
+    });
+  }
+
+  // Calls visit(row, col) for the packs of a tile.
+  template <class Visit>
+  JAXLINALG_INLINE static void for_each_pack(Visit visit) {
     constexpr int kPack = Pack<T>::kSize;
 #pragma unroll 4
-    for (int i = threadIdx.x * kPack; i < kTile * kTile; i += kThreads * kPack) {
-      store_pack(&diagonal->rows[i / kTile][i % kTile],
-                 load_pack(&shared_.rows[i / kTile][i % kTile]));
-    }
+    for (int i = threadIdx.x * kPack; i < kTile * kTile; i += kThreads * kPack)
+      visit(i / kTile, i % kTile);
   }
 
   JAXLINALG_INLINE void solve(const Rows& rows) {
     wait_beyond(job_.column, false);
-    fetch_flat<sizeof shared_.diagonal>(&shared_.diagonal, store_.diagonal(job_.column));
+    const auto* const diagonal = store_.diagonal(job_.column);
+    fetch_flat<sizeof diagonal->inverses>(shared_.diagonal.inverses, diagonal->inverses);
+    for_each_pack([&](int row, int col) {
+      copy_async(reinterpret_cast<Pack<T>*>(&shared_.diagonal.rows[row][col]),
+                 reinterpret_cast<const Pack<T>*>(&diagonal->rows[row][col]));
+    });
     wait_for_copies();
     sync_block();
     solve_panels<T, kWarps>(rows, Rows{shared_.diagonal.rows, kTile}, shared_.diagonal.inverses);
@@ -246,55 +259,17 @@ class TiledJob {
 };
 
 template <class Arithmetic, class Shape>
-__global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocks)
-    cholesky_tiled(Task<Cholesky> task) {
+__global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocks) cholesky_tiled(TiledTask task) {
   using Work = TiledJob<Arithmetic, Shape>;
   using T = typename Work::T;
   auto& shared = *reinterpret_cast<typename Work::Shared*>(shared_memory());
-  const typename Work::Store first(task.workspace, 0, static_cast<int>(task.n));
-  JobOrder<Shape::kTall, Shape::kGroup> order(static_cast<int>(task.batch), first.tiles);
-  Job job;
-  while (order.find(
-      block_broadcast(shared.job_number, [&] { return fetch_increment(first.next_job()); }), job)) {
-    const std::int64_t start = job.matrix * task.n * task.n;
+  const int batch = static_cast<int>(task.batch);
+  JobOrder<Shape::kTall> order(batch, ceil_div(static_cast<int>(task.n), Shape::kTile), 1, batch);
+  const auto take = [&] { return fetch_increment(task.ledger(0).next_job()); };
+  for (Job job; order.find(block_broadcast(shared.job_number, take), job);) {
     Work(task, job, shared)
-        .run(static_cast<const T*>(task.buffers.a) + start,
-             static_cast<T*>(task.buffers.factor) + start, task.symmetrize);
+        .run(task.input<T>(job.matrix), task.output<T>(job.matrix), task.symmetrize);
   }
-}
-
-// The kernels before and after take a block for each strip of this many rows.
-constexpr int kStrip = 256;
-
-// Clears the counters, and picks each row's scale: its entries are at most the root of its
-// diagonal.
-template <class Arithmetic, int kTile>
-__global__ void __launch_bounds__(kStrip) prepare_tile_store(Task<Cholesky> task) {
-  const int n = static_cast<int>(task.n), strips = ceil_div(n, kStrip);
-  const int matrix = blockIdx.x / strips, row = blockIdx.x % strips * kStrip + threadIdx.x;
-  const TileStore<Arithmetic, kTile> store(task.workspace, matrix, n);
-  if (row == 0) *store.next_job() = *store.info() = 0;
-  if (row < store.tiles) store.progress()[row] = 0;
-  if constexpr (Arithmetic::kScaled) {
-    if (row >= n) return;
-    const float diagonal =
-        static_cast<const float*>(task.buffers.a)[(matrix * task.n + row) * n + row];
-    const int exponent = (magnitude(diagonal) >> Exponent<float>::kShift) - Exponent<float>::kBias;
-    store.scales()[row] = {14 - (exponent >> 1)};
-  }
-}
-
-// A failure shows only after much of the factor has been stored.
-template <class Arithmetic, int kTile>
-__global__ void __launch_bounds__(kStrip) report_tiled_failures(Task<Cholesky> task) {
-  using T = typename Arithmetic::Scalar;
-  const int n = static_cast<int>(task.n), strips = ceil_div(n, kStrip);
-  const int matrix = blockIdx.x / strips, top = blockIdx.x % strips * kStrip;
-  const int info = *TileStore<Arithmetic, kTile>(task.workspace, matrix, n).info();
-  if (task.buffers.info && top == 0 && threadIdx.x == 0) task.buffers.info[matrix] = info;
-  if (info == 0) return;
-  T* const corner = static_cast<T*>(task.buffers.factor) + (matrix * task.n + top) * n;
-  fill_window<kStrip>(corner, n, smaller(kStrip, n - top), n, not_a_number<T>());
 }
 
 template <class Arithmetic, class Shape>
@@ -306,17 +281,15 @@ constexpr Route<Cholesky> tiled_route(const char* name) {
           kAnySize,
           [](const Task<Cholesky>& task, Stream stream) {
             const int n = static_cast<int>(task.n), tiles = ceil_div(n, kTile);
-            const Grid strips{task.batch * ceil_div(n, kStrip), kStrip, 0};
             const std::int64_t jobs = task.batch * tiles * ceil_div(tiles, Shape::kTall);
             const std::int64_t room = current_device().multiprocessors * Shape::kBlocks;
             const Grid workers{smaller(jobs, room), Shape::kThreads, sizeof(typename Work::Shared)};
-            launch<prepare_tile_store<Arithmetic, kTile>>(strips, stream, task);
-            launch<cholesky_tiled<Arithmetic, Shape>>(workers, stream, task);
-            launch<report_tiled_failures<Arithmetic, kTile>>(strips, stream, task);
+            launch_with_ledgers<typename Work::T, cholesky_tiled<Arithmetic, Shape>>(
+                workers, stream, TiledTask{task, Work::Store::workspace_bytes(n)});
           },
           [](const Cholesky&) { return sizeof(typename Work::Shared); },
           [](const Cholesky& problem) {
-            return Work::Store::bytes(ceil_div(static_cast<int>(problem.n), kTile));
+            return Work::Store::workspace_bytes(static_cast<int>(problem.n));
           }};
 }
 

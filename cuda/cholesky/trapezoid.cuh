@@ -7,6 +7,17 @@
 
 namespace jaxlinalg::cuda {
 
+// Rows of kTile entries in shared memory, as a layout of panels.cuh.
+template <class T, int kTile>
+struct TileRows {
+  using Row = T[kTile + Pack<T>::kSize];
+  Row* data;
+  int rows;
+
+  JAXLINALG_INLINE T* valid_row(int index) const { return data[index]; }
+  JAXLINALG_INLINE T* row(int index) const { return data[smaller(index, rows - 1)]; }
+};
+
 // Rows [top, top + rows) and columns [left, left + cols) of an n x n matrix, with top >= left.
 struct Trapezoid {
   int n, top, left, rows, cols;
@@ -37,10 +48,10 @@ struct Trapezoid {
   }
 
   // Waits for `fetch`, and takes the mean of each entry and its mirror image. Ends with a barrier.
-  template <int kThreads, class T, class Layout>
-  JAXLINALG_INLINE void symmetrize(const T* matrix, const Layout& layout) const {
+  template <int kThreads, class T, class Layout, class Barrier>
+  JAXLINALG_INLINE void symmetrize(const T* matrix, const Layout& layout, Barrier barrier) const {
     wait_for_copies();
-    sync_block();
+    barrier();
     for_each_in_window<kThreads>(upper ? address(matrix, top, left) : address(matrix, left, top), n,
                                  upper ? rows : cols, upper ? cols : rows,
                                  [&](int i, int j, const T& mirror) {
@@ -49,7 +60,7 @@ struct Trapezoid {
                                    T& entry = layout.valid_row(row)[col];
                                    entry = hermitian_mean(entry, mirror);
                                  });
-    sync_block();
+    barrier();
   }
 
   // Writes the whole rectangle, with zeros beyond the diagonal.

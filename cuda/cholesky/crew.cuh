@@ -1,0 +1,69 @@
+// What the warps of a block of Hopper's tiled Cholesky share. warpgroups.cuh tells their roles.
+#pragma once
+
+#include "cuda/cholesky/half_store.cuh"
+#include "cuda/cholesky/jobs.cuh"
+#include "cuda/cholesky/trapezoid.cuh"
+#include "cuda/common/stages.cuh"
+
+namespace jaxlinalg::cuda {
+
+struct Crew {
+  static constexpr int kSolvers = kWarpgroup, kMultipliers = 2 * kWarpgroup,
+                       kThreads = 4 * kWarpgroup;
+  static constexpr int kStages = 4;
+  using Rows = TileRows<float, kHalfTile>;
+
+  // The named barriers. The last is one for each step of a tile.
+  enum : int { kJobTaken = 1, kSolversMeet, kSlabUpdated, kSlabSolved, kStepStored };
+
+  struct Stage {
+    Step right, left;
+  };
+
+  // Loads may run beyond `solved` and a `right`, into what nobody writes at that time.
+  Step solved;  // the latest slabs of the job's own tile
+  Stage stages[kStages];
+  Rows::Row tile[kHalfTile];
+  Scale<float> row_scales[kHalfTile], col_scales[kHalfTile];
+  StageBarrier filled[kStages], emptied[kStages], tile_fetched;
+  Job jobs[2];  // in turn; the last has no matrix
+
+  JAXLINALG_INLINE static Crew& shared() {
+    return *reinterpret_cast<Crew*>(aligned_shared_memory());
+  }
+
+  // Stages are used in turn, and each role counts the turns.
+  JAXLINALG_INLINE const Stage& await_stage(unsigned turn) {
+    filled[turn % kStages].wait(turn / kStages);
+    return stages[turn % kStages];
+  }
+
+  // For every warp of the multipliers.
+  JAXLINALG_INLINE void release_stage(unsigned turn) {
+    sync_warp();
+    if (threadIdx.x % kWarp == 0) emptied[turn % kStages].arrive();
+  }
+};
+
+// A job's tile.
+struct TileJob : Job {
+  Trapezoid part;
+
+  JAXLINALG_INLINE TileJob(const Cholesky& problem, const Job& job) : Job(job) {
+    const int n = static_cast<int>(problem.n), top = band * kHalfTile, left = column * kHalfTile;
+    part = {n, top, left, smaller(kHalfTile, n - top), smaller(kHalfTile, n - left), problem.upper};
+  }
+
+  JAXLINALG_INLINE bool on_diagonal() const { return band == column; }
+  JAXLINALG_INLINE bool is_last() const { return part.left + kHalfTile >= part.n; }
+  JAXLINALG_INLINE int slabs() const { return ceil_div(part.cols, kSlab); }
+
+  // The steps to its left. Below the diagonal, those of the diagonal tile follow them.
+  JAXLINALG_INLINE int earlier_steps() const { return column * kStepsPerTile; }
+  JAXLINALG_INLINE int stages() const {
+    return earlier_steps() + (on_diagonal() ? 0 : kStepsPerTile);
+  }
+};
+
+}  // namespace jaxlinalg::cuda

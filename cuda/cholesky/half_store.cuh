@@ -1,0 +1,64 @@
+// The workspace through which the blocks of Hopper's tiled Cholesky pass the factor to each other:
+// with its rows scaled, split into high and low halves, and laid out for the products.
+#pragma once
+
+#include "cuda/cholesky/ledger.cuh"
+#include "cuda/common/warpgroup_float.cuh"
+
+namespace jaxlinalg::cuda {
+
+// A tile is made of steps, and a step of slabs. These are their widths.
+constexpr int kHalfTile = 128, kHalfStep = 32, kSlab = 8;
+constexpr int kStepsPerTile = kHalfTile / kHalfStep, kSlabsPerStep = kHalfStep / kSlab;
+
+using SlabRow = Vector<unsigned, 4>;
+
+// The high or the low halves of a step, as BlockedHalves. A slab's own diagonal block, which no
+// product needs, holds its floats instead: four of a row in each part.
+struct StepPart {
+  SlabRow blocks[kHalfTile / 8][kSlabsPerStep][8];
+
+  JAXLINALG_INLINE static int place(unsigned row, int slab) {
+    return (row / 8 * kSlabsPerStep + slab) * 8 + row % 8;
+  }
+  __host__ __device__ static constexpr int bytes(int rows) {
+    return rows * kSlabsPerStep * sizeof(SlabRow);
+  }
+
+  JAXLINALG_INLINE BlockedHalves from(int row, int col) const {
+    return {blocks[row / 8][col / kSlab]};
+  }
+};
+
+struct Step {
+  StepPart parts[2];
+
+  JAXLINALG_INLINE const SlabRow* rows() const { return reinterpret_cast<const SlabRow*>(this); }
+};
+
+// One row of tiles, up to and with the diagonal's. The last row keeps only the blocks that it has,
+// and no diagonal tile.
+struct HalfBand {
+  char* start;
+  int rows;
+
+  __host__ __device__ static constexpr std::size_t offset(int n, int band) {
+    return Ledger::bytes(n) + sizeof(Step) * kStepsPerTile * (band * (band + 1) / 2);
+  }
+
+  static constexpr std::size_t workspace_bytes(int n) {
+    const int last = (n - 1) / kHalfTile;
+    return offset(n, last) + std::size_t{2} * StepPart::bytes(round_up(n - last * kHalfTile, 8)) *
+                                 kStepsPerTile * last;
+  }
+
+  JAXLINALG_INLINE HalfBand(const Ledger& ledger, int band)
+      : start(ledger.base + offset(ledger.n, band)),
+        rows(smaller(kHalfTile, round_up(ledger.n - band * kHalfTile, 8))) {}
+
+  JAXLINALG_INLINE SlabRow* part(int step, int low) const {
+    return reinterpret_cast<SlabRow*>(start + (2 * step + low) * StepPart::bytes(rows));
+  }
+};
+
+}  // namespace jaxlinalg::cuda

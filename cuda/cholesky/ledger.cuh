@@ -1,0 +1,96 @@
+// What the tiled kernels keep for each matrix besides its tiles, and the launches around them that
+// set it up and report from it.
+#pragma once
+
+#include "cuda/common/scaling.cuh"
+#include "cuda/common/window.cuh"
+#include "cuda/routes.h"
+
+namespace jaxlinalg::cuda {
+
+// The start of one matrix's part of the workspace.
+struct Ledger {
+  char* base;
+  int n;
+
+  __host__ __device__ static constexpr int counters(int n) { return ceil_div(n, 32); }
+
+  __host__ __device__ static constexpr std::size_t bytes(int n) {
+    return round_up((2 + counters(n) + n) * sizeof(int), 128);
+  }
+
+  // The first matrix's counts the jobs of the whole batch.
+  JAXLINALG_INLINE int* next_job() const { return reinterpret_cast<int*>(base); }
+  // How many rows there are from the first whose pivot failed.
+  JAXLINALG_INLINE int* failed_rows() const { return next_job() + 1; }
+  JAXLINALG_INLINE void report_failure(int row) const { raise_to(failed_rows(), n - row); }
+  // For each band of rows, how far along it the factor is finished.
+  JAXLINALG_INLINE int* progress() const { return next_job() + 2; }
+  // For each row, what a scaled arithmetic multiplies it by.
+  JAXLINALG_INLINE Scale<float>* scales() const {
+    return reinterpret_cast<Scale<float>*>(progress() + counters(n));
+  }
+};
+
+struct TiledTask : Task<Cholesky> {
+  std::size_t workspace_per_matrix;
+
+  JAXLINALG_INLINE Ledger ledger(int matrix) const {
+    return {static_cast<char*>(workspace) + matrix * workspace_per_matrix, static_cast<int>(n)};
+  }
+
+  template <class T>
+  JAXLINALG_INLINE const T* input(int matrix) const {
+    return static_cast<const T*>(buffers.a) + matrix * n * n;
+  }
+
+  template <class T>
+  JAXLINALG_INLINE T* output(int matrix) const {
+    return static_cast<T*>(buffers.factor) + matrix * n * n;
+  }
+};
+
+// The kernels before and after take a block for each strip of this many rows.
+constexpr int kStrip = 256;
+
+// Clears the counters, and picks each row's scale: its entries are at most the root of its
+// diagonal.
+template <class T>
+__global__ void __launch_bounds__(kStrip) open_ledgers(TiledTask task) {
+  const int n = static_cast<int>(task.n), strips = ceil_div(n, kStrip);
+  const int matrix = blockIdx.x / strips, row = blockIdx.x % strips * kStrip + threadIdx.x;
+  const Ledger ledger = task.ledger(matrix);
+  if (row == 0) *ledger.next_job() = *ledger.failed_rows() = 0;
+  if (row < Ledger::counters(n)) ledger.progress()[row] = 0;
+  if constexpr (std::is_same_v<T, float>) {
+    if (row >= n) return;
+    const float diagonal = task.input<float>(matrix)[row * task.n + row];
+    const int exponent = (magnitude(diagonal) >> Exponent<float>::kShift) - Exponent<float>::kBias;
+    ledger.scales()[row] = {14 - (exponent >> 1)};
+  }
+}
+
+// A failure shows only after much of the factor has been stored.
+template <class T>
+__global__ void __launch_bounds__(kStrip) report_tiled_failures(TiledTask task) {
+  const int n = static_cast<int>(task.n), strips = ceil_div(n, kStrip);
+  const int matrix = blockIdx.x / strips, top = blockIdx.x % strips * kStrip;
+  const int failed = *task.ledger(matrix).failed_rows();
+  if (task.buffers.info && top == 0 && threadIdx.x == 0) {
+    task.buffers.info[matrix] = failed == 0 ? 0 : n - failed + 1;
+  }
+  if (failed == 0) return;
+  fill_window<kStrip>(task.output<T>(matrix) + top * task.n, n, smaller(kStrip, n - top), n,
+                      not_a_number<T>());
+}
+
+template <class T, auto kKernel, class Arguments>
+void launch_with_ledgers(const Grid& grid, Stream stream, const Arguments& arguments) {
+  const TiledTask& task = arguments;
+  const Grid strips{task.batch * ceil_div(task.n, kStrip), kStrip, 0};
+  launch<open_ledgers<T>>(strips, stream, task);
+  launch<kKernel>(grid, stream, arguments);
+  launch<report_tiled_failures<T>>(strips, stream, task);
+}
+
+}  // namespace jaxlinalg::cuda

@@ -1,0 +1,64 @@
+// The scalar work on a slab of eight columns, with a thread for each row. Every thread has the
+// whole diagonal block, so that no column waits for an exchange.
+#pragma once
+
+#include "cuda/cholesky/half_store.cuh"
+#include "cuda/common/mma.cuh"
+
+namespace jaxlinalg::cuda {
+
+struct RowOfSlab {
+  Pack<float> packs[2];
+
+  JAXLINALG_INLINE float& operator[](int col) { return packs[col / 4].at[col % 4]; }
+  JAXLINALG_INLINE float operator[](int col) const { return packs[col / 4].at[col % 4]; }
+
+  JAXLINALG_INLINE void split(SlabRow (&parts)[2]) const {
+    RowOfSlab rest = *this;
+#pragma unroll
+    for (int i = 0; i < kSlab; ++i)
+      parts[i / 4].at[i % 4] = take_halves(rest[i % 4 * 2], rest[i % 4 * 2 + 1]);
+  }
+};
+
+// A lower triangle. Once factored, it has the inverses on its diagonal.
+struct DiagonalBlock {
+  RowOfSlab rows[kSlab];
+
+  // pack(row, half) gives four entries.
+  template <class Source>
+  JAXLINALG_INLINE void load(Source pack) {
+#pragma unroll
+    for (int i = 0; i < kSlab; ++i) {
+      rows[i].packs[0] = pack(i, 0);
+      if (i >= 4) rows[i].packs[1] = pack(i, 1);
+    }
+  }
+
+  // The rows are scaled, so no good pivot is subnormal. A bad one gives NaN from there on.
+  JAXLINALG_INLINE void factor() {
+#pragma unroll
+    for (int k = 0; k < kSlab; ++k) {
+      rows[k][k] = inverse_root(rows[k][k]);
+#pragma unroll
+      for (int i = k + 1; i < kSlab; ++i) {
+        rows[i][k] *= rows[k][k];
+#pragma unroll
+        for (int j = k + 1; j <= i; ++j) rows[i][j] = fma(-rows[i][k], rows[j][k], rows[i][j]);
+      }
+    }
+  }
+
+  // By substitution: an inverse would cost accuracy. A row of the block itself becomes the
+  // factor's.
+  JAXLINALG_INLINE void solve(RowOfSlab& x) const {
+#pragma unroll
+    for (int k = 0; k < kSlab; ++k) {
+      x[k] *= rows[k][k];
+#pragma unroll
+      for (int j = k + 1; j < kSlab; ++j) x[j] = fma(-x[k], rows[j][k], x[j]);
+    }
+  }
+};
+
+}  // namespace jaxlinalg::cuda
