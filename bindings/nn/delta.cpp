@@ -33,8 +33,9 @@ auto gated_delta_net(const Call& call, const Addresses& at) {
   const nn::Frames sizes = frames(call, call.operands.at(1), call.batch * heads, dim);
   const double k_scale = call.optional("k_scale").value_or(1 / std::sqrt(dim * sizes.tokens));
   return std::pair(
-      nn::GatedDeltaNet{sizes, element(qkv), static_cast<int>(heads), static_cast<float>(k_scale),
-                        static_cast<float>(call.option("eps"))},
+      nn::GatedDeltaNet{sizes, element(qkv), call.has(5), element(call.operands.at(5)),
+                        element(call.operands.at(6)), static_cast<int>(heads),
+                        static_cast<float>(k_scale), static_cast<float>(call.option("eps"))},
       nn::GatedDeltaNet::Buffers{at.operand(0), floats(at, 1), floats(at, 2), shared(call, at, 3),
                                  shared(call, at, 4), shared(call, at, 5), shared(call, at, 6),
                                  floats(at, 7), floats(at, 8), at.result(0), at.result<float>(1),

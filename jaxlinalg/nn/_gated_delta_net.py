@@ -67,7 +67,7 @@ def _formula(
             return x
         partner = tk.xp.flip(x.reshape((*x.shape[:-1], dim // 2, 2)), (-1,)).reshape(x.shape)
         table = (batch, 1, frames, tokens, dim)
-        return x * cos.reshape(table) + partner * sin.reshape(table)
+        return x * tk.float32(cos).reshape(table) + partner * tk.float32(sin).reshape(table)
 
     q, k = features(0, q_weight), features(1, k_weight) * k_scale
     v = by_frame(tk.float32(qkv[:, :, 2]))
@@ -88,8 +88,8 @@ GATED_DELTA_NET = Function(
             float32("decay", 2),
             float32("q_weight", 1, shared=True),
             float32("k_weight", 1, shared=True),
-            float32("cos", 2, optional=True, shared=True),
-            float32("sin", 2, optional=True, shared=True),
+            tensor("cos", 2, optional=True, shared=True),
+            tensor("sin", 2, optional=True, shared=True),
             float32("M", 3, optional=True),
             float32("z", 2, optional=True),
         ),

@@ -7,16 +7,14 @@
 
 namespace jaxlinalg::cuda::nn::delta {
 
-constexpr int kKeysPerWarp = 16;
-
 // The padding puts adjacent rows, which are read together, in different banks.
 template <class Operand, int kRows>
 using StateRows = Operand[kRows][kLargestSide + 4 * kPackSize<Operand>];
 
-template <class Operand, int kSlab, int kFramesAhead, int kBlocks>
+template <class Operand, int kSlab, int kBlocks>
 __global__ void __launch_bounds__(kLargestSide / kKeysPerWarp * kWarp, kBlocks)
     carry_states(Scans<Operand> scans) {
-  constexpr int kChunks = kLargestSide / kChunk<Operand>;
+  constexpr int kHeld = 4, kHeldKeys = kHeld * kChunk<Operand>;  // chunks of P that come at once
   constexpr int kOwned = kSlab / 8;  // a lane has four adjacent keys in so many columns
   using Keys = Numbers<Operand, 4>;
   auto* const copies = reinterpret_cast<StateRows<Operand, kSlab>*>(shared_memory());
@@ -46,52 +44,38 @@ __global__ void __launch_bounds__(kLargestSide / kKeysPerWarp * kWarp, kBlocks)
   const int steps = scans.frames - !forward, onward = forward ? 1 : -1;
   const std::int64_t start = head * scans.frames + (forward ? 0 : scans.frames - 1);
   const int gram_step = onward * side * side, update_step = onward * scan.width * side;
-  const Operand* gram = scan.grams + (start * side + first_key + row_for_runs<4>(0)) * side +
-                        lane_quarter() * kPackSize<Operand>;
-  const Operand* update = scan.updates + (start * scan.width + value) * side + key;
+  const Operand* gram = scan.grams + start * side * side +
+                        place_in_strips<kChunk<Operand>>(side, first_key + row_for_runs<4>(0),
+                                                         lane_quarter() * kPackSize<Operand>);
+  const int own = place_in_strips<kKeysPerWarp>(scan.width, value, key);
+  const Operand* update = scan.updates + start * scan.width * side + own;
   const float* decay = scans.decay + start;
-  Operand* state = scan.states + ((start * passes + pass) * scan.width + value) * side + key;
+  Operand* state = scan.states + (start * passes + pass) * scan.width * side + own;
 
-  const auto padding = [&](int c) {
-    return c > 0 && c * kChunk<Operand> % kSideStep == 0 && c * kChunk<Operand> >= side;
-  };
-  Quarter<Operand> p[kChunks][2];
-  Keys a[kOwned];
-  float g = 0;
-  // Loads what `step` needs, and asks the L2 cache for what a later one will.
-  const auto fetch = [&](int step) {
-    if (step >= steps) return;
-    const bool later = kFramesAhead && step + kFramesAhead < steps;
+  struct Held {
+    Quarter<Operand> at[kHeld][2];
+  } coming;
+  const auto fetch = [&](const Operand* rows, int from_key) {
 #pragma unroll
-    for (int c = 0; c < kChunks; ++c) {
-      if (padding(c)) break;
+    for (int c = 0; c < kHeld; ++c) {
+      const int depth = from_key + c * kChunk<Operand>;
 #pragma unroll
       for (int j = 0; j < 2; ++j) {
-        const Operand* const source = gram + 2 * j * side + c * kChunk<Operand>;
-        p[c][j] = Quarter<Operand>::load(source);
-        if (later) prefetch(source + kFramesAhead * gram_step);
+        coming.at[c][j] =
+            Quarter<Operand>::load(rows + depth * side + 2 * j * kChunk<Operand>, depth < side);
       }
     }
-#pragma unroll
-    for (int i = 0; i < kOwned; ++i) {
-      a[i] = Keys::load(update + 8 * i * side, owns(i));
-      if (later && owns(i)) prefetch(update + 8 * i * side + kFramesAhead * update_step);
-    }
-    g = *decay;
-    gram += gram_step;
-    update += update_step;
-    decay += onward;
   };
 
   float x[kOwned][4] = {};
   const auto rounded = [&](int i) { return Keys::from([&](int e) { return x[i][e]; }); };
   const auto store_state = [&] {
 #pragma unroll
-    for (int i = 0; i < kOwned; ++i) rounded(i).store(state + 8 * i * side, owns(i));
+    for (int i = 0; i < kOwned; ++i) rounded(i).store(state + 8 * i * kKeysPerWarp, owns(i));
     state += passes * update_step;
   };
 
-  fetch(0);
+  if (steps > 0) fetch(gram, 0);
   if (!forward) store_state();
   if (forward && scan.initial) {
     for_each_entry([&](int i, int e, std::int64_t index) { x[i][e] = scan.initial[index]; });
@@ -101,22 +85,41 @@ __global__ void __launch_bounds__(kLargestSide / kKeysPerWarp * kWarp, kBlocks)
     StateRows<Operand, kSlab>& copy = copies[step % 2];
 #pragma unroll
     for (int i = 0; i < kOwned; ++i) rounded(i).store(&copy[8 * i + lane_row()][key]);
-    sync_block();
-    Accumulator<Arithmetic<Operand>, kSlab, kKeysPerWarp> product;
+    Held p = coming;
+    Keys a[kOwned];
 #pragma unroll
-    for (int c = 0; c < kChunks; ++c) {
-      if (padding(c)) break;
-      const int depth = c * kChunk<Operand> + lane_quarter() * kPackSize<Operand>;
-      add_chunk(
-          product, [&](int i) { return Quarter<Operand>::load(&copy[8 * i + lane_row()][depth]); },
-          [&](int j) { return p[c][j]; });
+    for (int i = 0; i < kOwned; ++i) a[i] = Keys::load(update + 8 * i * kKeysPerWarp, owns(i));
+    const float g = *decay;
+    Sums<Operand, kSlab, kKeysPerWarp> product;
+#pragma unroll
+    for (int first = 0; first < kLargestSide; first += kHeldKeys) {
+      if (first > 0) p = coming;
+      if (first + kHeldKeys < kLargestSide) {
+        fetch(gram, first + kHeldKeys);
+      } else if (step + 1 < steps) {
+        fetch(gram + gram_step, 0);
+      }
+      if (first == 0) sync_block();
+#pragma unroll
+      for (int c = 0; c < kHeld; ++c) {
+        const int depth = first + c * kChunk<Operand>;
+        if (depth % kSideStep == 0 && depth >= side) break;
+        product.add_chunk(
+            [&](int i) {
+              return Quarter<Operand>::load(
+                  &copy[8 * i + lane_row()][depth + lane_quarter() * kPackSize<Operand>]);
+            },
+            [&](int j) { return p.at[c][j]; });
+      }
     }
 #pragma unroll
     for (int i = 0; i < kOwned; ++i) {
 #pragma unroll
-      for (int e = 0; e < 4; ++e) x[i][e] = fma(g, x[i][e] - sum_in_row(product, i, e), a[i][e]);
+      for (int e = 0; e < 4; ++e) x[i][e] = fma(g, x[i][e] - product(i, e), a[i][e]);
     }
-    fetch(step + 1);
+    gram += gram_step;
+    update += update_step;
+    decay += onward;
     store_state();
   }
   if (forward) {
@@ -124,10 +127,10 @@ __global__ void __launch_bounds__(kLargestSide / kKeysPerWarp * kWarp, kBlocks)
   }
 }
 
-template <class Operand, int kSlab = 64 / sizeof(Operand), int kFramesAhead = 3, int kBlocks = 2>
+template <class Operand, int kSlab = 64, int kBlocks = 1>
 void carry(const Scans<Operand>& scans, Stream stream) {
   const int slabs = ceil_div(scans.dim, kSlab) + scans.denominator.width;
-  launch<carry_states<Operand, kSlab, kFramesAhead, kBlocks>>(
+  launch<carry_states<Operand, kSlab, kBlocks>>(
       {scans.heads * scans.passes() * slabs, scans.side / kKeysPerWarp * kWarp,
        2 * sizeof(StateRows<Operand, kSlab>)},
       stream, scans);

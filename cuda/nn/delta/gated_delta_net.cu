@@ -8,13 +8,19 @@ namespace {
 
 std::int64_t item_tokens(const Frames& sizes) { return std::int64_t{sizes.frames} * sizes.tokens; }
 
+// For each item.
+std::int64_t table_entries(const GatedDeltaNet& problem) {
+  return problem.rotated ? 2 * item_tokens(problem) * problem.dim : 0;
+}
+
 }  // namespace
 
-// The workspace holds the scans' matrices, and after them the norms.
+// The workspace holds the scans' matrices, then the tables, and then the norms.
 Plan plan(const GatedDeltaNet& problem) {
   Plan plan;
   with_element(problem.element, [&]<class T>(T) {
     plan = {delta::kRouteName<T>, problem.item_heads * delta::Scans<T>(problem, true).bytes() +
+                                      table_entries(problem) * sizeof(T) +
                                       2 * item_tokens(problem) * sizeof(float)};
   });
   return plan;
@@ -24,12 +30,14 @@ void run(const GatedDeltaNet& problem, const GatedDeltaNet::Buffers& buffers, Wo
          Stream stream) {
   const std::int64_t items = problem.heads / problem.item_heads;
   delta::require_workspace(workspace, items * plan(problem).workspace_per_matrix);
-  const bool aligned = problem.dim % pack_size(problem.element) == 0 &&
-                       are_aligned(buffers.qkv, buffers.q_weight.data, buffers.k_weight.data,
-                                   buffers.cos.data, buffers.sin.data, buffers.out);
+  const bool aligned =
+      problem.dim % pack_size(problem.element) == 0 &&
+      are_aligned(buffers.qkv, buffers.q_weight.data, buffers.k_weight.data, buffers.out);
   with_packs(problem.element, aligned, [&]<class T, class Aligned>(T, Aligned) {
     delta::Scans<T> scans(problem, true);
-    auto* const norms = static_cast<float*>(scans.place_in(workspace.data));
+    T* const end = scans.place_in(workspace.data);
+    T* const tables = problem.rotated ? end : nullptr;
+    auto* const norms = reinterpret_cast<float*>(end + items * table_entries(problem));
     scans.beta = buffers.beta;
     scans.decay = buffers.decay;
     scans.numerator.initial = buffers.initial;
@@ -37,20 +45,21 @@ void run(const GatedDeltaNet& problem, const GatedDeltaNet::Buffers& buffers, Wo
     scans.denominator.initial = buffers.initial_z;
     scans.denominator.last = buffers.last_z;
     // Without a rotation, the two scans have the same keys.
-    if (!buffers.cos.data) scans.denominator.grams = scans.numerator.grams;
+    if (!problem.rotated) scans.denominator.grams = scans.numerator.grams;
 
     const delta::GatedTensors<T> tensors{problem.item_heads,
                                          static_cast<const T*>(buffers.qkv),
                                          buffers.q_weight,
                                          buffers.k_weight,
-                                         buffers.cos,
-                                         buffers.sin,
+                                         tables,
                                          norms,
                                          problem.k_scale,
                                          problem.eps,
                                          static_cast<T*>(buffers.out)};
     delta::token_norms<Aligned::value, T>(
-        {tensors.qkv, norms, items * item_tokens(problem), problem.item_heads * problem.dim},
+        {tensors.qkv, buffers.cos, buffers.sin, problem.cos_element, problem.sin_element, norms,
+         tables, items * item_tokens(problem), item_tokens(problem),
+         problem.item_heads * problem.dim, problem.dim},
         stream);
     delta::summarize<delta::GatedKeys<T, Aligned::value>>(scans, tensors, stream);
     delta::carry(scans, stream);

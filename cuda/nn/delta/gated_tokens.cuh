@@ -16,8 +16,8 @@ struct GatedTensors {
   int heads;                  // of one item of the batch
   const T* qkv;               // [batch, token, 3, head, dim]
   Shared q_weight, k_weight;  // [head, dim]
-  Shared cos, sin;            // [token, dim]; null for no rotation
-  float* norms;               // r: [batch, token, 2], for q and for k
+  const T* tables;            // [batch, token, 2, dim]: cos and sin; null for no rotation
+  const float* norms;         // r: [batch, token, 2], for q and for k
   float k_scale, eps;
   T* out;  // [batch, token, head, dim]
 };
@@ -29,14 +29,14 @@ JAXLINALG_INLINE Numbers<float, kSize> activated(const Numbers<T, kSize>& x,
   return weight.from([&](int e) { return larger(x[e] * weight[e], 0.f); });
 }
 
-template <int kSize>
+template <class T, int kSize>
 JAXLINALG_INLINE Numbers<float, kSize> rotated(const Numbers<float, kSize>& x,
-                                               const Numbers<float, kSize>& cos,
-                                               const Numbers<float, kSize>& sin) {
+                                               const Numbers<T, kSize>& cos,
+                                               const Numbers<T, kSize>& sin) {
   return x.from([&](int e) { return fma(x[e], cos[e], x[e ^ 1] * sin[e]); });
 }
 
-template <class T, bool kAligned, class Crew_ = CrewFor<T>, int kStepsAhead = 4>
+template <class T, bool kAligned, class Crew_ = CrewFor<T>, int kStepsAhead = 0>
 class GatedKeys {
  public:
   using Operand = T;
@@ -49,7 +49,7 @@ class GatedKeys {
       : dim_(scans.dim),
         channels_(inputs.heads * dim_),
         k_scale_(inputs.k_scale),
-        rotates_(inputs.cos.data && !summary.denominator),
+        rotates_(inputs.tables && !summary.denominator),
         has_values_(summary.update && !summary.denominator),
         remaining_(scans.tokens) {
     const std::int64_t length = std::int64_t{scans.frames} * scans.tokens;
@@ -60,8 +60,7 @@ class GatedKeys {
     keys_ = inputs.qkv + (3 * row + 1) * channels_ + column;
     norms_ = inputs.norms + 2 * row + 1;
     beta_ = scans.beta + head * length + position;
-    cos_ = rotates_ ? item_of<float>(inputs.cos, item, length * dim_) + position * dim_ : nullptr;
-    sin_ = rotates_ ? item_of<float>(inputs.sin, item, length * dim_) + position * dim_ : nullptr;
+    tables_ = rotates_ ? inputs.tables + 2 * row * dim_ : nullptr;
     const float* const weight = item_of<float>(inputs.k_weight, item, channels_) + column;
     weight_ = Floats::template load<kAligned>(weight + channel(), width());
 #pragma unroll
@@ -80,19 +79,18 @@ class GatedKeys {
       next.norm = norms_[2 * own];
       next.beta = token(i) < remaining_ ? beta_[own] : 0;
       const T* const key = keys_ + (3 * own * channels_ + channel());
-      const unsigned entry = own * dim_ + channel();
+      const T* const entry = tables_ + (2 * own * dim_ + channel());
       const bool inside = width() > 0;
       if (inside) next.key = read(key);
       if (inside && has_values_) next.value = read(key + channels_);
-      if (inside && rotates_) next.cos = read(cos_ + entry);
-      if (inside && rotates_) next.sin = read(sin_ + entry);
+      if (inside && rotates_) next.cos = read(entry);
+      if (inside && rotates_) next.sin = read(entry + dim_);
     }
     if (kStepsAhead) prefetch_step();
     keys_ += 3 * Tile::kTokens * channels_;
     norms_ += 2 * Tile::kTokens;
     beta_ += Tile::kTokens;
-    if (rotates_) cos_ += Tile::kTokens * dim_;
-    if (rotates_) sin_ += Tile::kTokens * dim_;
+    if (rotates_) tables_ += 2 * Tile::kTokens * dim_;
     remaining_ -= Tile::kTokens;
   }
 
@@ -126,8 +124,7 @@ class GatedKeys {
 
   // What a thread never loads keeps its first value.
   struct Fetched {
-    Run key, value;
-    Floats cos, sin;
+    Run key, value, cos, sin;
     float norm, beta;
   };
 
@@ -135,9 +132,8 @@ class GatedKeys {
   JAXLINALG_INLINE static int token(int i) { return i * kTokensAtOnce + threadIdx.x / kPerToken; }
   JAXLINALG_INLINE int width() const { return dim_ - channel(); }
 
-  template <class Number>
-  JAXLINALG_INLINE Numbers<Number, kRun> read(const Number* source) const {
-    return Numbers<Number, kRun>::template load<kAligned>(source, kAligned ? kRun : width());
+  JAXLINALG_INLINE Run read(const T* source) const {
+    return Run::template load<kAligned>(source, kAligned ? kRun : width());
   }
 
   // Asks the L2 cache for a later step, in pieces of 64 bytes.
@@ -151,24 +147,21 @@ class GatedKeys {
     if (has_values_) prefetch(key + channels_);
     prefetch(first ? beta_ + later : norms_ + 2 * later);
     if (!rotates_) return;
-#pragma unroll
-    for (int e = 0; e < kPiece; e += 16) {
-      prefetch(cos_ + (later * dim_ + smaller(first + e, dim_ - 1)));
-      prefetch(sin_ + (later * dim_ + smaller(first + e, dim_ - 1)));
-    }
+    prefetch(tables_ + (2 * later * dim_ + first));
+    prefetch(tables_ + (2 * later * dim_ + dim_ + first));
   }
 
   const int dim_, channels_;
   const float k_scale_;
   const bool rotates_, has_values_;
   int remaining_;  // the frame's tokens, from the first of the next step, at which these point
-  const T* keys_;
-  const float *norms_, *beta_, *cos_, *sin_;
+  const T *keys_, *tables_;
+  const float *norms_, *beta_;
   Floats weight_;
   Fetched fetched_[kRuns] = {};
 };
 
-template <class T, bool kAligned, int kThreads_ = 128, int kBlocks_ = 3, bool kPrefetch = true>
+template <class T, bool kAligned, int kThreads_ = 128, int kBlocks_ = 3>
 class GatedQueries {
  public:
   using Operand = T;
@@ -190,10 +183,7 @@ class GatedQueries {
     queries_ = inputs.qkv + 3 * row * channels_ + column;
     out_ = inputs.out + row * channels_ + column;
     norms_ = inputs.norms + 2 * row;
-    if (inputs.cos.data) {
-      cos_ = item_of<float>(inputs.cos, item, length * dim_) + position * dim_;
-      sin_ = item_of<float>(inputs.sin, item, length * dim_) + position * dim_;
-    }
+    tables_ = inputs.tables ? inputs.tables + 2 * row * dim_ : nullptr;
     const int key = 4 * threadIdx.x;
     if (key >= kLargestSide) return;
     const float* const weight = item_of<float>(inputs.q_weight, item, channels_) + column;
@@ -203,24 +193,11 @@ class GatedQueries {
         .store(shared.z + key);
   }
 
-  JAXLINALG_INLINE void prefetch_group(int token, int count) const {
-    if (!kPrefetch) return;
-#pragma unroll
-    for (int i = 0; i < Tokens::kPerLane; ++i) {
-      if (own_token(i) >= count) break;
-      const T* const source = query_source(token + own_token(i));
-      for (int key = 2 * Tokens::key(0); key < dim_; key += 2 * kChunk<Operand>) {
-        prefetch(source + key);
-      }
-    }
-  }
-
   JAXLINALG_INLINE void load(Group<Operand>& group, int token, int count) {
     // The frame's last token stands in for those beyond it, whose results are dropped.
     const auto own = [&](int i) { return token + smaller(own_token(i), count - 1); };
-    const auto read = [&]<class Number>(const Number* row, int c) {
-      return Numbers<Number, kRun>::template load<kAligned>(row + Tokens::key(c),
-                                                            dim_ - Tokens::key(c));
+    const auto read = [&](const T* row, int c) {
+      return Run::template load<kAligned>(row + Tokens::key(c), dim_ - Tokens::key(c));
     };
 #pragma unroll
     for (int i = 0; i < Tokens::kPerLane; ++i) {
@@ -239,12 +216,12 @@ class GatedQueries {
         for (int e = 0; e < kRun; ++e) sum = fma(query[e], z[e], sum);
         return query;
       };
-      if (cos_) {
-        const std::int64_t offset = std::int64_t{own(i)} * dim_;
+      if (tables_) {
+        const T* const cos = tables_ + std::int64_t{own(i)} * (2 * dim_);
 #pragma unroll
         for (int c = 0; c < Tokens::kChunks; ++c) {
-          group.queries[c][i] = rotated(activate(c), read(cos_ + offset, c), read(sin_ + offset, c))
-                                    .template to<Operand>();
+          group.queries[c][i] =
+              rotated(activate(c), read(cos, c), read(cos + dim_, c)).template to<Operand>();
         }
       } else {
 #pragma unroll
@@ -264,8 +241,7 @@ class GatedQueries {
 #pragma unroll
       for (int index = 0; index < kReadSlab / 4; index += kRun) {
         const int value = first_value + 4 * index + kRun * lane_quarter();
-        const Run run =
-            Run::from([&](int e) { return sum_in_row(sums, i, index + e) * scales_[i]; });
+        const Run run = Run::from([&](int e) { return sums(i, index + e) * scales_[i]; });
         run.template store<kAligned>(target + value, own_token(i) < count ? dim_ - value : 0);
       }
     }
@@ -284,9 +260,9 @@ class GatedQueries {
   const Storage& shared_;
   const int dim_, channels_;
   const float eps_;
-  const T* queries_;  // These point at the frame's first token.
+  const T *queries_, *tables_;  // These point at the frame's first token.
   T* out_;
-  const float *norms_, *cos_ = nullptr, *sin_ = nullptr;
+  const float* norms_;
   float scales_[Tokens::kPerLane];  // r / (den + eps)
 };
 

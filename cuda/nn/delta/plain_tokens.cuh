@@ -14,8 +14,10 @@ struct PlainTensors {
   T* out;
 };
 
-template <class T, class Operand_, bool kAligned, class Crew_ = CrewFor<Operand_>, int kDepths = 1,
-          int kStepsAhead = 4>
+template <class T, class Operand_, bool kAligned,
+          class Crew_ =
+              std::conditional_t<sizeof(Operand_) == 4, CrewFor<Operand_>, Crew<8, 8, false, true>>,
+          int kDepths = 4 / sizeof(Operand_), int kStepsAhead = 0>
 class PlainKeys {
  public:
   using Operand = Operand_;
@@ -89,8 +91,8 @@ class PlainKeys {
 };
 
 // A lane's tokens are adjacent, so that it reads and writes a channel of them in one access.
-template <class T, class Operand_, bool kAligned, int kThreads_ = sizeof(Operand_) == 4 ? 128 : 256,
-          int kBlocks_ = sizeof(Operand_) == 4 ? 3 : 2, bool kPrefetch = true>
+template <class T, class Operand_, bool kAligned, int kThreads_ = 256,
+          int kBlocks_ = sizeof(Operand_) == 4 ? 1 : 2>
 class PlainQueries {
  public:
   using Operand = Operand_;
@@ -104,16 +106,6 @@ class PlainQueries {
         dim_(scans.dim),
         length_(std::int64_t{scans.frames} * scans.tokens),
         start_(head * length_ * dim_ + std::int64_t{frame} * scans.tokens) {}
-
-  JAXLINALG_INLINE void prefetch_group(int token, int count) const {
-    constexpr int kSector = 32 / sizeof(T), kSectors = Tokens::kTokens / kSector;
-    const int lane = threadIdx.x % kWarp, first = lane % kSectors * kSector;
-    if (!kPrefetch || first >= count) return;
-#pragma unroll 4
-    for (int key = lane / kSectors; key < dim_; key += kWarp / kSectors) {
-      prefetch(inputs_.q + start_ + key * length_ + token + first);
-    }
-  }
 
   JAXLINALG_INLINE void load(Group<Operand>& group, int token, int count) const {
     const T* source = inputs_.q + start_ + Tokens::key(0) * length_ + token + own_token();
@@ -140,7 +132,7 @@ class PlainQueries {
 #pragma unroll
     for (int index = 0; index < kReadSlab / 4; ++index) {
       const int later = index / kRun * 4 * kRun + index % kRun;
-      const Run run = Run::from([&](int i) { return sum_in_row(sums, i, index); });
+      const Run run = Run::from([&](int i) { return sums(i, index); });
       run.template store<kAligned>(target + later * length_,
                                    own_value + later < dim_ ? count - own_token() : 0);
     }

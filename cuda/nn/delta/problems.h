@@ -33,6 +33,8 @@ struct DeltaScan : Frames {
 
 struct GatedDeltaNet : Frames {
   Element element;
+  bool rotated;  // whether there are tables
+  Element cos_element, sin_element;
   int item_heads;  // in one item of the batch, which has at most 2^20 channels
   float k_scale, eps;
 
@@ -40,7 +42,7 @@ struct GatedDeltaNet : Frames {
     const void* qkv;                   // [item, frame * token, 3, item_heads, dim]
     const float *beta, *decay;         // as for DeltaScan
     Shared q_weight, k_weight;         // float32 [item_heads * dim]
-    Shared cos, sin;                   // float32 [frame * token, dim], optional
+    Shared cos, sin;                   // [frame * token, dim], optional
     const float *initial, *initial_z;  // [head, dim, dim] and [head, dim]
     void* out;                         // [item, frame * token, item_heads, dim]
     float *last, *last_z;

@@ -14,7 +14,7 @@ template <class Operand>
 struct Group {
   static constexpr int kChunks = kLargestSide / kChunk<Operand>;
   static constexpr int kPerLane = 16 / kChunks, kTokens = 8 * kPerLane;
-  using Sums = Accumulator<Arithmetic<Operand>, kTokens, kReadSlab>;
+  using Sums = delta::Sums<Operand, kTokens, kReadSlab>;
 
   Quarter<Operand> queries[kChunks][kPerLane];
 
@@ -45,8 +45,8 @@ JAXLINALG_INLINE Numbers<Result, kSize> summed_state(const Scans<Operand>& scans
                                                      const Scan<Operand>& scan, std::int64_t pair,
                                                      int value, int key) {
   const bool inside = value < scan.width && key < scans.side;
-  const Operand* const source =
-      scan.states + (pair * scans.passes() * scan.width + value) * scans.side + key;
+  const Operand* const source = scan.states + pair * scans.passes() * scan.width * scans.side +
+                                place_in_strips<kKeysPerWarp>(scan.width, value, key);
   const auto first = Numbers<Operand, kSize>::load(source, inside);
   const auto second = first.load(source + scan.width * scans.side, inside && scans.passes() == 2);
   return Numbers<Result, kSize>::from([&](int i) { return first[i] + second[i]; });
@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(Queries::kThreads, Queries::kBlocks)
     read_states(ReadOut<Queries> p) {
   using Operand = typename Queries::Operand;
   using Tokens = Group<Operand>;
-  constexpr int kPack = kPackSize<Operand>, kPerRow = kLargestSide / kPack;
+  constexpr int kPack = kPackSize<Operand>, kPerStrip = kKeysPerWarp / kPack;
   constexpr int kStride = Queries::kThreads / kWarp * Tokens::kTokens;
   auto& shared = *reinterpret_cast<ReadOutStorage<Queries>*>(shared_memory());
   const Scans<Operand>& scans = p.scans;
@@ -70,11 +70,11 @@ __global__ void __launch_bounds__(Queries::kThreads, Queries::kBlocks)
   const int end = smaller<int>(scans.tokens, (part + 1) * p.part_tokens);
 
   Queries queries(p.inputs, scans, shared.own, head, frame);
-  queries.prefetch_group(begin, end - begin);
 #pragma unroll 8
-  for (int i = 0; i < kLargestSide * kPerRow / Queries::kThreads; ++i) {
-    const int place = i * Queries::kThreads + threadIdx.x;
-    const int value = place / kPerRow, key = place % kPerRow * kPack;
+  for (int i = 0; i < kLargestSide * kLargestSide / kPack / Queries::kThreads; ++i) {
+    const unsigned place = i * Queries::kThreads + threadIdx.x, row = place / kPerStrip;
+    const int value = row % kLargestSide;
+    const int key = row / kLargestSide * kKeysPerWarp + place % kPerStrip * kPack;
     summed_state<Operand, kPack>(scans, scans.numerator, std::int64_t{head} * scans.frames + frame,
                                  value, key)
         .store(&shared.state[value][key]);
@@ -85,18 +85,16 @@ __global__ void __launch_bounds__(Queries::kThreads, Queries::kBlocks)
   for (int token = begin; token < end; token += kStride) {
     Tokens group;
     queries.load(group, token, end - token);
-    queries.prefetch_group(token + kStride, end - token - kStride);
 #pragma unroll 1
     for (int value = 0; value < scans.dim; value += kReadSlab) {
       typename Tokens::Sums sums;
 #pragma unroll
       for (int c = 0; c < Tokens::kChunks; ++c) {
-        add_chunk(
-            sums, [&](int i) { return group.queries[c][i]; },
-            [&](int j) {
-              const int row = value + row_for_runs<Queries::kRun>(j);
-              return Quarter<Operand>::load(&shared.state[row][Tokens::key(c)]);
-            });
+        sums.add_chunk([&](int i) { return group.queries[c][i]; },
+                       [&](int j) {
+                         const int row = value + row_for_runs<Queries::kRun>(j);
+                         return Quarter<Operand>::load(&shared.state[row][Tokens::key(c)]);
+                       });
       }
       queries.store(sums, token, end - token, value);
     }
@@ -112,8 +110,11 @@ void read_out(const Scans<typename Queries::Operand>& scans, const typename Quer
   const std::int64_t pairs = scans.heads * scans.frames;
   const int groups = ceil_div(scans.tokens, kTokens);
   const std::int64_t to_fill = current_device().multiprocessors * Queries::kBlocks / pairs;
-  const int wanted =
-      parts ? parts : larger<int>(1, smaller<int>(to_fill, ceil_div(groups, kWarps)));
+  const int most = ceil_div(groups, kWarps);
+  const int wanted = parts ? parts
+                     : sizeof(typename Queries::Operand) == 2
+                         ? most
+                         : larger<int>(1, smaller<int>(to_fill, most));
   const int part_tokens = ceil_div(groups, wanted) * kTokens;
   const ReadOut<Queries> p{scans, inputs, ceil_div(scans.tokens, part_tokens), part_tokens};
   launch<read_states<Queries>>(

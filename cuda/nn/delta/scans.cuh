@@ -1,13 +1,23 @@
 // What the three phases share: the sizes, and the matrices that they pass on in the workspace.
 #pragma once
 
-#include "cuda/nn/delta/numbers.cuh"
 #include "cuda/nn/delta/problems.h"
+#include "cuda/nn/delta/sums.cuh"
 
 namespace jaxlinalg::cuda::nn::delta {
 
 // Keys are padded to whole chunks of either kind of operand.
 constexpr int kLargestSide = kLargestHead, kSideStep = 32;
+
+// The matrices lie in strips of kStrip keys, one after the other, so that what a warp reads or
+// writes at once is contiguous. P's strips are chunks, and the others' are a warp's keys in phase
+// B.
+constexpr int kKeysPerWarp = 16;
+
+template <int kStrip>
+JAXLINALG_INLINE int place_in_strips(int rows, unsigned row, unsigned key) {
+  return (key / kStrip * rows + row) * kStrip + key % kStrip;
+}
 
 // One recurrence, for every head. Matrices indexed [key, value] are stored transposed, so that each
 // product finds its depth along the rows. Keys are padded with zeros.
@@ -39,7 +49,7 @@ struct Scans : Frames {
   }
 
   // Returns the end of what it takes.
-  void* place_in(void* workspace) {
+  Operand* place_in(void* workspace) {
     auto* next = static_cast<Operand*>(workspace);
     for (Scan<Operand>* scan : {&numerator, &denominator}) {
       scan->grams = next;

@@ -13,17 +13,19 @@ struct Summary {
 };
 
 // How a block's warps share the work: each does both jobs, or with kApart only one.
-template <int kLoadingWarps, int kMultiplyingWarps_, bool kApart_>
+template <int kLoadingWarps, int kMultiplyingWarps_, bool kApart_, bool kStagger_ = false,
+          int kTogether_ = 1>
 struct Crew {
   static constexpr int kLoaders = kLoadingWarps * kWarp, kMultiplyingWarps = kMultiplyingWarps_;
-  static constexpr bool kApart = kApart_;
+  static constexpr bool kApart = kApart_, kStagger = kStagger_;
+  static constexpr int kTogether = kTogether_;
   static constexpr int kThreads = kMultiplyingWarps * kWarp + (kApart ? kLoaders : 0);
 };
 
 // Split TF32 needs too many registers for a large patch, and leaves the loads time to arrive.
 template <class Operand>
-using CrewFor =
-    std::conditional_t<std::is_same_v<Operand, float>, Crew<16, 16, false>, Crew<4, 8, true>>;
+using CrewFor = std::conditional_t<std::is_same_v<Operand, float>, Crew<16, 16, false, true>,
+                                   Crew<16, 16, false, true>>;
 
 template <class Source>
 struct Summarize {
@@ -35,33 +37,8 @@ struct Summarize {
   Summary summaries[kMostKinds];
 };
 
-// Writes a warp's sums, for which neighbouring lanes trade pairs so as to fill whole sectors.
-template <class Operand, class Sums>
-JAXLINALG_INLINE void store_sums(Sums& sums, Operand* corner, int stride, int rows, int cols) {
-  const bool odd = lane_quarter() % 2;
-#pragma unroll
-  for (int i = 0; i < 2 * Sums::kDown; ++i) {
-#pragma unroll
-    for (int j = 0; j < Sums::kAcross; j += 2) {
-      float run[4];
-#pragma unroll
-      for (int e = 0; e < 2; ++e) {
-        const float first = sum_in_row(sums, i, 2 * j + e);
-        const float second = sum_in_row(sums, i, 2 * j + 2 + e);
-        const float traded = shuffle_xor(odd ? first : second, 1);
-        run[e] = odd ? traded : first;
-        run[2 + e] = odd ? second : traded;
-      }
-      const int row = 8 * i + lane_row(), col = 8 * (j + odd) + lane_quarter() / 2 * 4;
-      Numbers<Operand, 4>::from([&](int e) {
-        return run[e];
-      }).store(corner + row * stride + col, row < rows && col < cols);
-    }
-  }
-}
-
 // A warp's part of P or of A^T.
-template <class Operand, int kWarps>
+template <class Operand, int kWarps, int kTogether>
 class Patch {
  public:
   JAXLINALG_INLINE Patch(const Scans<Operand>& scans, Summary summary, int warp)
@@ -79,7 +56,7 @@ class Patch {
 #pragma unroll
     for (int token = 0; token < Tile::kTokens; token += kDepth) {
       Terms<Operand> pair[2];  // the tiles give two fragments at a time
-      sums_.add_product(
+      sums_.template add_terms<true, kTogether>(
           [&](int i) {
             if (i % 2 == 0) factor.template load<true>(top_ + 8 * i, token, pair[0], pair[1]);
             return pair[i % 2];
@@ -94,16 +71,45 @@ class Patch {
   }
 
   // `pair` counts heads and frames.
-  JAXLINALG_INLINE void store(std::int64_t pair) {
+  JAXLINALG_INLINE void store(std::int64_t pair) const {
     if (!needed_) return;
-    Operand* const matrices = gram_ ? scan_.grams : scan_.updates;
-    store_sums(sums_, matrices + (pair * rows() + top_) * side_ + left_, side_, rows() - top_,
-               side_ - left_);
+    if (gram_) {
+      store_in<kChunk<Operand>>(scan_.grams + pair * rows() * side_);
+    } else {
+      store_in<kKeysPerWarp>(scan_.updates + pair * rows() * side_);
+    }
   }
 
  private:
   static constexpr int kCols = 64, kAcross = kLargestSide / kCols;
   static constexpr int kRows = kLargestSide * kAcross / (kWarps / 2);
+
+  // Neighbouring lanes trade pairs of sums, so that each has four adjacent ones.
+  template <int kStrip>
+  JAXLINALG_INLINE void store_in(Operand* matrix) const {
+    const bool odd = lane_quarter() % 2;
+#pragma unroll
+    for (int j = 0; j < kCols / 8; j += 2) {
+      if (left_ + 8 * j >= side_) break;
+      const int key = left_ + 8 * (j + odd) + lane_quarter() / 2 * 4, row = top_ + lane_row();
+      Operand* const target = matrix + place_in_strips<kStrip>(rows(), row, key);
+#pragma unroll
+      for (int i = 0; i < kRows / 8; ++i) {
+        using Pair = Numbers<Operand, 2>;
+        const Pair first = Pair::from([&](int e) { return sums_(i, 2 * j + e); });
+        const Pair second = Pair::from([&](int e) { return sums_(i, 2 * j + 2 + e); });
+        Numbers<Operand, 4> run;
+        constexpr int kWords = sizeof(Pair) / 4;
+#pragma unroll
+        for (int w = 0; w < kWords; ++w) {
+          const auto traded = shuffle_xor(odd ? first.words[w] : second.words[w], 1);
+          run.words[w] = odd ? traded : first.words[w];
+          run.words[kWords + w] = odd ? second.words[w] : traded;
+        }
+        run.store(target + 8 * i * kStrip, row + 8 * i < rows());
+      }
+    }
+  }
 
   JAXLINALG_INLINE int rows() const { return gram_ ? side_ : scan_.width; }
 
@@ -111,7 +117,7 @@ class Patch {
   const int top_, left_, side_;
   const Scan<Operand> scan_;
   const bool needed_;
-  Accumulator<Arithmetic<Operand>, kRows, kCols> sums_;
+  Sums<Operand, kRows, kCols> sums_;
 };
 
 // `Source` loads a step's tokens into registers (`fetch`), and from there into tiles (`stage`). The
@@ -120,7 +126,7 @@ template <class Source>
 __global__ void __launch_bounds__(Source::Crew::kThreads, 1) summarize_frames(Summarize<Source> p) {
   using Crew = typename Source::Crew;
   using Tile = typename Source::Tile;
-  using Sums = Patch<typename Source::Operand, Crew::kMultiplyingWarps>;
+  using Own = Patch<typename Source::Operand, Crew::kMultiplyingWarps, Crew::kTogether>;
   auto* const stages = reinterpret_cast<Stage<Tile>*>(shared_memory());
 
   // Heads change faster than frames, so that blocks which read the same tables run together.
@@ -130,7 +136,8 @@ __global__ void __launch_bounds__(Source::Crew::kThreads, 1) summarize_frames(Su
   const int frame = turn / static_cast<unsigned>(p.scans.heads);
   const int steps = ceil_div(p.scans.tokens, Tile::kTokens);
 
-  const auto bring_tokens = [&](auto use) {
+  const int warp = warp_index() - (Crew::kThreads / kWarp - Crew::kMultiplyingWarps);
+  if (Crew::kApart && warp < 0) {
     Source source(p.inputs, p.scans, summary, head, frame);
     source.fetch();
 #pragma unroll 1
@@ -138,12 +145,10 @@ __global__ void __launch_bounds__(Source::Crew::kThreads, 1) summarize_frames(Su
       source.stage(stages[step % 2]);
       source.fetch();
       sync_block();
-      use(stages[step % 2]);
     }
-  };
-  const int warp = warp_index() - (Crew::kThreads / kWarp - Crew::kMultiplyingWarps);
-  if (Crew::kApart && warp < 0) return bring_tokens([](Stage<Tile>&) {});
-  Sums sums(p.scans, summary, warp);
+    return;
+  }
+  Own sums(p.scans, summary, warp);
   if constexpr (Crew::kApart) {
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
@@ -151,7 +156,21 @@ __global__ void __launch_bounds__(Source::Crew::kThreads, 1) summarize_frames(Su
       sums.add(stages[step % 2]);
     }
   } else {
-    bring_tokens([&](Stage<Tile>& stage) { sums.add(stage); });
+    // Between two barriers, a warp stages one step and multiplies the one before. Half of each
+    // scheduler's warps start with either, which keeps the tensor cores busy throughout.
+    const bool stages_first = Crew::kStagger && warp / 4 % 2;
+    Source source(p.inputs, p.scans, summary, head, frame);
+    source.fetch();
+#pragma unroll 1
+    for (int step = 0; step < steps + stages_first; ++step) {
+      if (step < steps) {
+        source.stage(stages[step % 2]);
+        source.fetch();
+      }
+      if (!stages_first) sync_block();
+      if (step >= stages_first) sums.add(stages[(step - stages_first) % 2]);
+      if (stages_first && step < steps) sync_block();
+    }
   }
   sums.store(std::int64_t{head} * p.scans.frames + frame);
 }

@@ -33,7 +33,8 @@ struct alignas(16) Tile {
     } else {
       constexpr unsigned kPacks = kTokens / kPack;
       static_assert(kPacks == 4 || kPacks == 8);
-      return numbers + channel * kStride + (token ^ channel % 8 * kPacks / 8 * kPack);
+      const unsigned shift = kPack == 4 ? channel % 2 * (kPacks - 4) : channel % 8 * kPacks / 8;
+      return numbers + channel * kStride + (token ^ shift * kPack);
     }
   }
 
