@@ -2,10 +2,12 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 from jaxlinalg import _derivatives, _registry, _spectral
 from jaxlinalg._description import Choice, Number, Operand, Operation, Options, without
@@ -135,7 +137,11 @@ def _redispatch(operation: Operation, options: Options) -> Kernel:
 def _differentiate(
     operation: Operation, operands: Sequence[Tensor], options: Options
 ) -> Sequence[Tensor]:
-    if not is_differentiated(operands):
+    # Looking for tangents makes views. Inductor fails on them beside an operator that mutates.
+    hidden = operation.updated and torch._C._len_torch_dispatch_stack()
+    with disable_proxy_modes_tracing() if hidden else nullcontext():
+        differentiated = is_differentiated(operands)
+    if not differentiated:
         return _redispatch(operation, options)(operands)
     if operation.formula:
         return evaluate(operation, check(operation, operands, options), operands, options)

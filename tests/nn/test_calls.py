@@ -114,6 +114,15 @@ def test_jax_updates_a_donated_cache_where_it_lies(kernel_backend):
     assert_same_bits(fetch(updated), fetch(kept))
 
 
+def test_inductor_updates_a_cache_where_it_lies(device):
+    from torch._inductor.utils import run_and_get_code
+
+    arrays = place("torch", device, [CACHE, CACHE, 2 * CACHE, 3 * CACHE, START])
+    _, (code,) = run_and_get_code(torch.compile(nn.kv_append, fullgraph=True), *arrays)
+    assert_same_bits(fetch(arrays[:2]), [2 * CACHE, 3 * CACHE])
+    assert f"empty_strided_{device}(" not in code
+
+
 def test_autograd_notices_an_update_of_what_it_saved(forward_backend):
     k_cache, v_cache, new, factor = place("torch", forward_backend.device, [CACHE] * 4)
     product = (factor.requires_grad_() * k_cache).sum()
