@@ -15,7 +15,13 @@ from jax.interpreters import ad, batching, mlir
 from jaxlinalg import _backends, _derivatives, _formula, _jax_formula
 from jaxlinalg._description import Operation, Options, Signature, Spec
 from jaxlinalg._jax_namespace import NAMESPACE, standard_promotion
-from jaxlinalg._jax_sharding import align, batched_like, may_be_partitioned, partitioning
+from jaxlinalg._jax_sharding import (
+    align,
+    batched_like,
+    may_be_partitioned,
+    on_each_shard,
+    partitioning,
+)
 
 # JAX's names for a device in its lowering tables, and in XLA's registry of handlers.
 _PLATFORMS = {"cpu": "cpu", "cuda": "CUDA"}
@@ -153,12 +159,15 @@ def _lower(
         return list(constants(context, *operands))
     batch_rank = len(signature.batch)
     shares = min(signature.batch_ranks) < batch_rank
-    if shares and may_be_partitioned(context):
-        # XLA splits a custom call only if all of its arrays have the batch's dimensions.
-        def repeated(*operands: jax.Array) -> Sequence[jax.Array]:
-            return call(operation, _jax_formula.repeat(signature, operands), options, hermitian)
-
-        return list(mlir.lower_fun(repeated, multiple_results=True)(context, *operands))
+    if (shares or operation.updated) and may_be_partitioned(context):
+        # XLA splits a custom call only if all of its arrays have the batch's dimensions, and then
+        # forgets its aliases. Where the types say how it is split, XLA need not.
+        whole = functools.partial(call, operation, options=options, hermitian=hermitian)
+        split = on_each_shard(whole, context)
+        if split is None and shares:
+            split = functools.partial(_jax_formula.on_repeated, whole, signature)
+        if split is not None:
+            return list(mlir.lower_fun(split, multiple_results=True)(context, *operands))
     launch = _backends.plan(operation, signature, device)
     outputs = [
         batched_like(context.avals_in[0], batch_rank, array)

@@ -71,8 +71,10 @@ def evaluate(
     return _spread_as_batch(formula, operands, len(signature.batch), items)
 
 
-def repeat(signature: Signature, operands: Sequence[Array]) -> list[Array]:
-    """The operands, each with all of the batch's dimensions."""
+def on_repeated(
+    function: Callable[[Sequence[Array]], Sequence[Array]], signature: Signature, *operands: Array
+) -> Sequence[Array]:
+    """`function` of the operands, each with all of the batch's dimensions."""
     batch = signature.batch
     arrays = [Spec(batch + shape, dtype) for shape, dtype in signature.operands]
 
@@ -82,7 +84,7 @@ def repeat(signature: Signature, operands: Sequence[Array]) -> list[Array]:
             for x, rank, (shape, _) in zip(operands, signature.batch_ranks, arrays, strict=True)
         ]
 
-    return _spread_as_batch(broadcast, operands, len(batch), arrays)
+    return function(_spread_as_batch(broadcast, operands, len(batch), arrays))
 
 
 def differentiate(

@@ -1,7 +1,7 @@
 """Keeps a batch spread over devices, and each matrix whole."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -49,6 +49,22 @@ def may_be_partitioned(context: Any) -> bool:
     if hasattr(axes, "manual_axes"):  # in shard_map
         return bool(set(axes.mesh.axis_names) - set(axes.manual_axes))
     return bool(getattr(axes, "num_devices", 1) > 1)
+
+
+def on_each_shard(
+    function: Callable[[Sequence[jax.Array]], Sequence[jax.Array]], context: Any
+) -> Callable[..., Sequence[jax.Array]] | None:
+    """`function`, split as the types of what is being lowered say. None if they do not say it."""
+    mesh = context.avals_in[0].sharding.mesh
+    if mesh.empty or not mesh.are_all_axes_explicit:
+        return None
+    mapped: Callable[..., Sequence[jax.Array]] = jax.shard_map(
+        lambda *operands: tuple(function(operands)),
+        mesh=mesh,
+        in_specs=tuple(array.sharding.spec for array in context.avals_in),
+        out_specs=tuple(array.sharding.spec for array in context.avals_out),
+    )
+    return mapped
 
 
 def partitioning(

@@ -114,6 +114,20 @@ def test_jax_updates_a_donated_cache_where_it_lies(kernel_backend):
     assert_same_bits(fetch(updated), fetch(kept))
 
 
+@pytest.mark.parametrize("kind", ["Auto", "Explicit"])
+def test_a_length_for_each_sequence_follows_a_batch_split_twice(kernel_backend, kind):
+    devices = jax.devices(kernel_backend.device)[:4]
+    if len(devices) < 4:
+        pytest.skip("needs four devices")
+    kinds = (getattr(jax.sharding.AxisType, kind),) * 2
+    mesh = jax.sharding.Mesh(np.reshape(devices, (2, 2)), ("b", "h"), axis_types=kinds)
+    x, length = normal(np.random.default_rng(0), (4, 2, 3, 6)), np.int32([1, 6, 3, 4])
+    spread = jax.device_put(x, jax.NamedSharding(mesh, jax.P("b", "h")))
+    y = jax.jit(lambda x: nn.softmax(x, length=jnp.asarray(length)))(spread)
+    assert y.addressable_data(0).shape == (2, 1, 3, 6)
+    assert_close(fetch(y), nn.softmax(x, length=length), 1e-5)
+
+
 def test_inductor_updates_a_cache_where_it_lies(device):
     from torch._inductor.utils import run_and_get_code
 

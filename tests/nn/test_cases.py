@@ -197,6 +197,8 @@ def test_a_sharded_batch_needs_no_communication(forward_backend, case, mode):
     assert ('custom_call_target="jaxlinalg' in compiled.as_text()) == (
         forward_backend.name != "cpu"
     )
+    if case.updated and mode != "Auto" and forward_backend.name != "cpu":
+        assert "output_to_operand_aliasing" in compiled.as_text()
     results = compiled(placed)
     assert all(2 * len(x.addressable_data(0)) == len(x) for x in results)
     case.check(arrays, fetch(results))
