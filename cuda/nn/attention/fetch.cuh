@@ -32,8 +32,8 @@ JAXLINALG_INLINE void fetch_row(const Job& job, char* target, const Scalar* sour
 }
 
 // Slots beyond the block's keys are never read, because a weight of zero would not stop a NaN.
-// Tile has kKeys, kChunks for each key, and offset(key, chunk)
-// in bytes, which must be linear in the steps that a thread takes.
+// Tile has kKeys, kChunks for each key, and offset(key, chunk) in bytes, which must be linear in
+// the steps that a thread takes.
 template <class Scalar, class Tile, int kThreads>
 class Fetcher {
  public:
@@ -41,7 +41,7 @@ class Fetcher {
       : job_(job), share_(share), pitch_(job.kv_heads * job.depth) {}
 
   JAXLINALG_INLINE void start(char* tile, const void* cache, int first_key) const {
-    const int key = threadIdx.x / kLanes, chunk = threadIdx.x % kLanes;
+    const int key = threadIdx.x % kThreads / kLanes, chunk = threadIdx.x % kLanes;
     const Scalar* const source =
         static_cast<const Scalar*>(cache) + share_.cache_offset + chunk * kWidth;
     char* const target = tile + Tile::offset(key, chunk);

@@ -30,9 +30,9 @@ constexpr Route by_warps() {
   return route_for<Shape, warps_kernel<Shape>>(kRowWarps == 1 ? "decode" : "prefill by warps");
 }
 
-template <int kDepth, int kWarpgroups, int kKeys, int kStages, int kResident, int kMode = 0>
+template <int kDepth, int kWarpgroups, int kKeys>
 constexpr Route by_warpgroups() {
-  using Shape = WarpgroupShape<kDepth, kWarpgroups, kKeys, kStages, kResident, kMode>;
+  using Shape = WarpgroupShape<kDepth, kWarpgroups, kKeys>;
   return route_for<Shape, warpgroups_kernel<Shape>>("prefill by warpgroups");
 }
 

@@ -30,10 +30,10 @@ constexpr Route kFloat32Prefill[] =  {by_warps<Single, 1, 4, 32, 3, 2>(),
                                       by_warps<Single, 2, 4, 32, 3, 1>(),
                                       by_warps<Single, 4, 2, 32, 2, 1>(),
                                       kFloat32Decode[3]};
-//                                  depth, warpgroups, keys, stages, resident blocks
-constexpr Route kHopperPrefill[] = {by_warpgroups< 64, 1, 128, 2, 3>(),
-                                    by_warpgroups<128, 2, 128, 2, 1>(),
-                                    by_warpgroups<256, 2,  64, 2, 1>()};
+//                                  depth, warpgroups, keys
+constexpr Route kHopperPrefill[] = {by_warpgroups< 64, 1, 128>(),
+                                    by_warpgroups<128, 2, 128>(),
+                                    by_warpgroups<256, 2,  64>()};
 // clang-format on
 
 const Route* first_to_take(std::span<const Route> routes, int depth) {

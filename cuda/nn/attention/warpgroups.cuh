@@ -1,7 +1,13 @@
-// Prefill in bfloat16 by Hopper's asynchronous products. A warpgroup takes 64 rows, and computes a
-// tile's softmax while the tensor cores add the previous tile's values, as in FlashAttention-3.
+// Prefill in bfloat16 by Hopper's asynchronous products. A warpgroup takes 64 rows.
+//
+// Round i multiplies by the keys of tile i and the values of tile i - 1, which share one of two
+// stages, and then weighs tile i. As in FlashAttention-3, a softmax runs during other products:
+// - A lone warpgroup fetches for itself, and weighs while its values are added.
+// - A pair has a third to fetch for it. One of the pair meets each round's barrier before its
+//   products and the other before its softmax, so they take turns at the tensor cores.
 #pragma once
 
+#include "cuda/common/stages.cuh"
 #include "cuda/common/warpgroup.cuh"
 #include "cuda/nn/attention/fetch.cuh"
 #include "cuda/nn/attention/online_softmax.cuh"
@@ -24,28 +30,151 @@ struct Panels {
   }
 };
 
-template <int kDepth_, int kWarpgroups, int kKeys_, int kStages_, int kResident_, int kMode_ = 0>
+template <int kDepth_, int kWarpgroups, int kKeys_>
 struct WarpgroupShape {
-  static constexpr int kDepth = kDepth_, kKeys = kKeys_, kStages = kStages_, kMode = kMode_;
-  static constexpr int kResident = kResident_;
-  static constexpr int kRows = 64 * kWarpgroups, kThreads = kWarpgroups * kWarpgroup;
+  static_assert(kWarpgroups == 1 || kWarpgroups == 2);
+  static constexpr bool kPair = kWarpgroups == 2;
+  static constexpr int kDepth = kDepth_, kKeys = kKeys_, kRows = 64 * kWarpgroups;
+  // Either way, three warpgroups share a multiprocessor, and start with 168 registers a thread.
+  static constexpr int kThreads = (kPair ? 3 : 1) * kWarpgroup, kResident = kPair ? 1 : 3;
+  static constexpr int kFetchRegisters = 56, kPairRegisters = 224;
   using Queries = Panels<kRows, kDepth>;
   using Tile = Panels<kKeys, kDepth>;
-  static constexpr std::size_t kSharedBytes =
-      kPanelAlignment + Queries::kBytes + 2 * kStages * Tile::kBytes;
+  static constexpr std::size_t kSharedBytes = kPanelAlignment + Queries::kBytes + 4 * Tile::kBytes;
+};
+
+// The block's shared memory, and the copies that fill it.
+template <class Shape>
+class Rounds {
+ public:
+  const int tiles;  // There is one round more.
+
+  JAXLINALG_INLINE Rounds(const Job& job, const Share& share)
+      : tiles(ceil_div(share.end - share.begin, Shape::kKeys)),
+        job_(job),
+        share_(share),
+        fetcher_(job, share) {}
+
+  JAXLINALG_INLINE char* queries() const { return aligned_shared_memory(); }
+
+  JAXLINALG_INLINE char* keys(unsigned round) const {
+    return queries() + Queries::kBytes + round % 2 * 2 * Tile::kBytes;
+  }
+
+  JAXLINALG_INLINE char* values(int round) const { return keys(round) + Tile::kBytes; }
+  JAXLINALG_INLINE int first_key(int round) const { return share_.begin + round * Shape::kKeys; }
+
+  // By the warpgroups that have rows.
+  JAXLINALG_INLINE void fetch_queries() const {
+    const int chunk = threadIdx.x % kLanes;
+    const Bfloat16* const q = static_cast<const Bfloat16*>(job_.buffers.q) + 8 * chunk;
+#pragma unroll 1
+    for (int row = threadIdx.x / kLanes; row < Shape::kRows; row += 2 * Shape::kRows / kLanes) {
+      const std::int64_t index = share_.row(row).index;
+      fetch_row<Queries>(job_, queries() + Queries::offset(row, chunk),
+                         q + larger<std::int64_t>(index, 0) * job_.depth, index >= 0);
+    }
+  }
+
+  // By one warpgroup, after the barrier of the round before.
+  JAXLINALG_INLINE void fetch(int round) const {
+    if (within(round - 1, tiles))
+      fetcher_.start(values(round), job_.buffers.v, first_key(round - 1));
+    if (round < tiles) fetcher_.start(keys(round), job_.buffers.k, first_key(round));
+  }
+
+  // A round's barrier, for a caller that may have copies under way.
+  JAXLINALG_INLINE void meet(bool after_copies) const {
+    if (after_copies) {
+      wait_for_copies();
+      show_to_products();
+    }
+    sync_warpgroups<Shape::kThreads>();
+  }
+
+ private:
+  using Queries = typename Shape::Queries;
+  using Tile = typename Shape::Tile;
+
+  const Job& job_;
+  const Share& share_;
+  const Fetcher<Bfloat16, Tile, kWarpgroup> fetcher_;
 };
 
 template <class Shape>
-JAXLINALG_INLINE void fetch_queries(const Job& job, const Share& share, char* tile) {
-  using Queries = typename Shape::Queries;
-  const int chunk = threadIdx.x % kLanes;
-  const Bfloat16* const q = static_cast<const Bfloat16*>(job.buffers.q) + 8 * chunk;
+JAXLINALG_INLINE void attend(const Job& job, const Share& share, const Rounds<Shape>& rounds) {
+  using Tile = typename Shape::Tile;
+  constexpr int kKeys = Shape::kKeys, kPanels = Shape::kDepth / 64;
+  constexpr bool kAlone = !Shape::kPair;
+  if (rounds.tiles > 0) rounds.fetch_queries();
+  if (kAlone) rounds.fetch(0);
+
+  const int warp = warp_index(), row = 16 * warp + threadIdx.x % kWarp / 4;
+  const bool late = !kAlone && warp >= 4;
+  OnlineSoftmax softmax(share.row(row), share.row(row + 8));
+  float scores[kKeys / 8][4], out[Shape::kDepth / 8][4] = {};
+  unsigned weights[kKeys / 16][4];
+
+  const auto start_scores = [&](int round) {
+    const SharedMatrix queries(rounds.queries() + warp / 4 * 64 * kSwizzleBytes);
+    const SharedMatrix keys(rounds.keys(round));
+    open_products();
+#pragma unroll
+    for (int step = 0; step < Shape::kDepth / 16; ++step) {
+      start_product(scores, queries + Shape::Queries::step_offset(step),
+                    keys + Tile::step_offset(step), step > 0);
+    }
+    close_products();
+    if (kAlone) rounds.fetch(round + 1);
+  };
+  const auto start_values = [&](int round) {
+    const SharedMatrix values(rounds.values(round));
+    pin(out);
+    open_products();
+#pragma unroll
+    for (int i = 0; i < kKeys / 16 * kPanels; ++i) {
+      const int step = i / kPanels, panel = i % kPanels;
+      start_product(out + 8 * panel, weights[step],
+                    values + (panel * Tile::kPanelBytes + step * 16 * kSwizzleBytes));
+    }
+    close_products();
+  };
+  const auto weigh = [&](int round) {
+    pin(scores);
+    if (late) rounds.meet(false);
+    softmax.weigh(scores, rounds.first_key(round), job.factor);
+  };
+  const auto begin_round = [&] {
+    wait_for_products<0>();
+    pin(out);
+    softmax.rescale(out);
+#pragma unroll
+    for (int j = 0; j < kKeys / 16; ++j) {
+      pack_weights(scores[2 * j], scores[2 * j + 1], weights[j]);
+    }
+    if (!late) rounds.meet(kAlone);
+  };
+
+  if (rounds.tiles > 0) {
+    rounds.meet(true);
+    start_scores(0);
+    wait_for_products<0>();
+    weigh(0);
+    // Were the wait for the values at the loop's end, ptxas would move it above the softmax.
 #pragma unroll 1
-  for (int row = threadIdx.x / kLanes; row < Shape::kRows; row += Shape::kThreads / kLanes) {
-    const std::int64_t index = share.row(row).index;
-    fetch_row<Queries>(job, tile + Queries::offset(row, chunk),
-                       q + larger<std::int64_t>(index, 0) * job.depth, index >= 0);
+    for (int round = 1; round < rounds.tiles; ++round) {
+      begin_round();
+      start_scores(round);
+      start_values(round);
+      wait_for_products<kAlone ? 1 : 0>();
+      weigh(round);
+    }
+    begin_round();
+    start_values(rounds.tiles);
+    wait_for_products<0>();
+    pin(out);
   }
+  softmax.store(job, share.split, out, 0);
 }
 
 // The factor must be positive.
@@ -53,109 +182,23 @@ template <class Shape>
 __global__ void __launch_bounds__(Shape::kThreads, Shape::kResident)
     warpgroups_kernel(const Job job) {
   if constexpr (kHasWarpgroups) {
-    using Tile = typename Shape::Tile;
-    using Queries = typename Shape::Queries;
-    constexpr int kKeys = Shape::kKeys, kStages = Shape::kStages, kPanels = Shape::kDepth / 64;
-    const Share share(job, kKeys);
+    const Share share(job, Shape::kKeys);
     if (!share.has_rows()) return;
-    const int tiles = ceil_div(share.end - share.begin, kKeys);
-
-    // Round i works on the keys of tile i and the values of tile i - 1, which share a stage.
-    char* const queries = aligned_shared_memory();
-    const auto stage = [&](unsigned round) {
-      return queries + Queries::kBytes + round % kStages * 2 * Tile::kBytes;
-    };
-    const Fetcher<Bfloat16, Tile, Shape::kThreads> fetcher(job, share);
-    const auto fetch = [&](int round) {
-      const int key = share.begin + round * kKeys;
-      if (round < tiles) fetcher.start(stage(round), job.buffers.k, key);
-      if (round > 0 && round <= tiles) {
-        fetcher.start(stage(round) + Tile::kBytes, job.buffers.v, key - kKeys);
-      }
-      close_copy_group();
-    };
-    const auto await_round = [] {
-      wait_for_copy_groups<kStages - 2>();
-      show_to_products();
-      sync_warpgroups<Shape::kThreads>();
-    };
-    if (tiles > 0) fetch_queries<Shape>(job, share, queries);
+    const Rounds<Shape> rounds(job, share);
+    if constexpr (!Shape::kPair) {
+      attend(job, share, rounds);
+    } else if (warp_index() < Shape::kRows / 16) {
+      grow_registers<Shape::kPairRegisters>();
+      attend(job, share, rounds);
+    } else {
+      shrink_registers<Shape::kFetchRegisters>();
+      if (rounds.tiles == 0) return;
 #pragma unroll 1
-    for (int round = 0; round < kStages - 1; ++round) fetch(round);
-
-    const int warp = warp_index(), row = 16 * warp + threadIdx.x % kWarp / 4;
-    OnlineSoftmax softmax(share.row(row), share.row(row + 8));
-    float scores[kKeys / 8][4], out[Shape::kDepth / 8][4] = {};
-    unsigned weights[kKeys / 16][4];
-    const SharedMatrix own_queries(queries + warp / 4 * 64 * kSwizzleBytes);
-
-    const auto start_scores = [&](int round) {
-      const SharedMatrix keys(stage(round));
-      open_products();
-#pragma unroll
-      for (int step = 0; step < Shape::kDepth / 16; ++step) {
-        start_product(scores, own_queries + Queries::step_offset(step),
-                      keys + Tile::step_offset(step), step > 0);
+      for (int round = 0; round <= rounds.tiles; ++round) {
+        rounds.fetch(round);
+        rounds.meet(true);
       }
-      close_products();
-    };
-    const auto start_values = [&](int round) {
-      const SharedMatrix values(stage(round) + Tile::kBytes);
-      pin(out);
-      open_products();
-#pragma unroll
-      for (int i = 0; i < kKeys / 16 * kPanels; ++i) {
-        const int step = i / kPanels, panel = i % kPanels;
-        start_product(out + 8 * panel, weights[step],
-                      values + (panel * Tile::kPanelBytes + step * 16 * kSwizzleBytes));
-      }
-      close_products();
-    };
-    const auto keep_weights = [&] {
-      wait_for_products<0>();
-      pin(out);
-      softmax.rescale(out);
-#pragma unroll
-      for (int j = 0; j < kKeys / 16; ++j)
-        pack_weights(scores[2 * j], scores[2 * j + 1], weights[j]);
-    };
-
-    if (tiles > 0) {
-      const bool late = Shape::kMode == 1 && warp / 4 % 2 == 1;
-      await_round();
-      start_scores(0);
-      fetch(kStages - 1);
-      wait_for_products<0>();
-      pin(scores);
-      if (late) {
-        await_round();
-        fetch(kStages);
-      }
-      softmax.weigh(scores, share.begin, job.factor);
-      // Were the wait for the values at the loop's end, ptxas would move it above the softmax.
-#pragma unroll 1
-      for (int round = 1; round < tiles; ++round) {
-        keep_weights();
-        if (!late) await_round();
-        start_scores(round);
-        if (Shape::kMode == 0) fetch(round + kStages - 1);
-        start_values(round);
-        if (Shape::kMode > 0 && !late) fetch(round + kStages - 1);
-        wait_for_products<Shape::kMode == 1 ? 0 : 1>();
-        pin(scores);
-        if (late) {
-          await_round();
-          fetch(round + kStages);
-        }
-        softmax.weigh(scores, share.begin + round * kKeys, job.factor);
-      }
-      keep_weights();
-      if (!late) await_round();
-      start_values(tiles);
-      wait_for_products<0>();
-      pin(out);
     }
-    softmax.store(job, share.split, out, 0);
   }
 }
 
