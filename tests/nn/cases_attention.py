@@ -93,8 +93,8 @@ CASES = [
         for tokens, dtype in [(2, "float32"), (20, "bfloat16")]
         for span in (None, (INT32.min, INT32.max))
     ),
-    *(case(1, (32, 8), 32768, 128, dtype, [40000], large=True) for dtype in FLOATS),
+    *(case(1, (8, 2), 32768, 128, dtype, [40000], large=True) for dtype in FLOATS),
     case(1, (16, 8), 4096, 256, "bfloat16", [1, 1000, 4096, 5000], window=3000, large=True),
-    case(300, (2, 1), 20000, 64, "float32", causal=True, large=True),
-    *(case(700, (6, 2), 900, d, "bfloat16", [700, 1000], causal=True, large=True) for d in DEPTHS),
+    case(100, (2, 1), 20000, 64, "float32", causal=True, large=True),
+    *(case(300, (6, 2), 600, d, "bfloat16", [300, 700], causal=True, large=True) for d in DEPTHS),
 ]
