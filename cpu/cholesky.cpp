@@ -1,3 +1,4 @@
+#include "cpu/lanes/routes.h"
 #include "cpu/lapack.h"
 #include "cpu/launchers.h"
 #include "cpu/matrix.h"
@@ -35,9 +36,10 @@ void store_factor(const Matrix<T>& l, bool upper, T* out) {
 
 }  // namespace
 
-Plan plan(const Cholesky&) { return {"lapack potrf"}; }
+Plan plan(const Cholesky& problem) { return lanes::plan(problem).value_or(Plan{"lapack potrf"}); }
 
 void run(const Cholesky& problem, const Cholesky::Buffers& buffers, Workspace, Stream) {
+  if (lanes::run(problem, buffers)) return;
   const Index n = problem.n;
   dispatch(problem.dtype, [&]<typename T>() {
     split_batch(problem.batch, n, n, [&](Index first, Index last) {

@@ -1,3 +1,4 @@
+#include "cpu/lanes/routes.h"
 #include "cpu/lapack.h"
 #include "cpu/launchers.h"
 #include "cpu/matrix.h"
@@ -61,10 +62,11 @@ class Eigensolver {
 
 Plan plan(const Eigh& problem) {
   const bool real = problem.dtype == Dtype::kFloat32 || problem.dtype == Dtype::kFloat64;
-  return {real ? "lapack syevd" : "lapack heevd"};
+  return lanes::plan(problem).value_or(Plan{real ? "lapack syevd" : "lapack heevd"});
 }
 
 void run(const Eigh& problem, const Eigh::Buffers& buffers, Workspace, Stream) {
+  if (lanes::run(problem, buffers)) return;
   const Index n = problem.n;
   dispatch(problem.dtype, [&]<typename T>() {
     split_batch(problem.batch, n, n, [&](Index first, Index last) {

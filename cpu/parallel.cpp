@@ -1,9 +1,9 @@
 #include "cpu/parallel.h"
 
 #include <cstdlib>
-#include <future>
 #include <thread>
-#include <vector>
+
+#include "cpu/pool.h"
 
 #ifdef __linux__
 #include <sched.h>
@@ -16,40 +16,46 @@ namespace {
 constexpr Index kMaxThreads = 32;
 // Beyond this many entries BLAS uses the cores itself, and threads of ours would only compete.
 constexpr Index kMaxEntriesToSplit = 80 * 80;
-// In multiply-adds: what pays for starting a thread, and what LAPACK spends on any call.
-constexpr Index kWorkPerThread = 200'000;
-constexpr Index kWorkPerCall = 300;
+// What pays for waking a thread, and what LAPACK spends on any call.
+constexpr Index kCyclesPerThread = 150'000;
+constexpr Index kCyclesPerCall = 300;
+// Several ranges for each thread let the others make up for one that wakes late.
+constexpr Index kRangesPerThread = 4;
 
-Index available_threads() {
-  Index cores = std::thread::hardware_concurrency();
-#ifdef __linux__
-  if (cpu_set_t set; sched_getaffinity(0, sizeof set, &set) == 0) cores = CPU_COUNT(&set);
-#endif
+const Index kEnvironmentLimit = [] {
   const char* limit = std::getenv("OMP_NUM_THREADS");
-  if (limit && std::atoi(limit) > 0) cores = std::min<Index>(cores, std::atoi(limit));
-  return std::clamp<Index>(cores, 1, kMaxThreads);
+  return limit && std::atoi(limit) > 0 ? std::atoi(limit) : kMaxThreads;
+}();
+
+thread_local Index thread_limit = 0;
+
+Index cores() {
+#ifdef __linux__
+  if (cpu_set_t set; sched_getaffinity(0, sizeof set, &set) == 0) return CPU_COUNT(&set);
+#endif
+  return std::max(1u, std::thread::hardware_concurrency());
 }
 
-Index thread_count(Index batch, Index rows, Index cols) {
-  static const Index available = available_threads();
-  if (rows * cols > kMaxEntriesToSplit) return 1;
-  const Index work = batch * (rows * cols * std::min(rows, cols) + kWorkPerCall);
-  return std::clamp<Index>(work / kWorkPerThread, 1, std::min(available, batch));
+Index allowed_threads() {
+  return thread_limit > 0 ? thread_limit : std::min(cores(), kEnvironmentLimit);
 }
 
 }  // namespace
 
-void split_batch(Index batch, Index rows, Index cols,
-                 const std::function<void(Index, Index)>& body) {
-  const Index threads = thread_count(batch, rows, cols);
-  // No pool: a forked child, such as a data loader's worker, would inherit it without its threads.
-  std::vector<std::future<void>> others;
-  for (Index t = 1; t < threads; ++t) {
-    others.push_back(std::async(std::launch::async, std::cref(body), batch * t / threads,
-                                batch * (t + 1) / threads));
-  }
-  body(0, batch / threads);
-  for (std::future<void>& other : others) other.get();
+void split(Index count, Index cycles, const RangeBody& body) {
+  Index threads = std::min({count * cycles / kCyclesPerThread, count, kMaxThreads});
+  if (threads > 1) threads = std::min(threads, allowed_threads());
+  if (threads <= 1) return body(0, count);
+  const Index ranges = std::min(count, threads * kRangesPerThread);
+  share_tasks(ranges, threads - 1,
+              [&](Index i) { body(count * i / ranges, count * (i + 1) / ranges); });
 }
+
+void split_batch(Index batch, Index rows, Index cols, const RangeBody& body) {
+  if (rows * cols > kMaxEntriesToSplit) return body(0, batch);
+  split(batch, rows * cols * std::min(rows, cols) + kCyclesPerCall, body);
+}
+
+void set_thread_limit(Index threads) { thread_limit = threads; }
 
 }  // namespace jaxlinalg::cpu

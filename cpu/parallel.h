@@ -7,9 +7,17 @@
 
 namespace jaxlinalg::cpu {
 
-// Calls `body(first, last)` on disjoint ranges that cover a batch of `rows` x `cols` matrices,
-// each range on a thread of its own. Passes on an exception once every thread has ended.
-void split_batch(Index batch, Index rows, Index cols,
-                 const std::function<void(Index first, Index last)>& body);
+using RangeBody = std::function<void(Index first, Index last)>;
+
+// Calls `body` on disjoint ranges that cover `count` items, on as many threads as are allowed and
+// as items of about `cycles` each pay for.
+void split(Index count, Index cycles, const RangeBody& body);
+
+// The same for a batch of `rows` x `cols` matrices that `body` gives to LAPACK.
+void split_batch(Index batch, Index rows, Index cols, const RangeBody& body);
+
+// Sets the most threads that the calling thread's later calls may use. Zero restores the default:
+// the cores in the affinity mask, or OMP_NUM_THREADS if that is fewer.
+void set_thread_limit(Index threads);
 
 }  // namespace jaxlinalg::cpu

@@ -1,4 +1,5 @@
 // QR in its three forms: explicit, compact, and Q from the compact form.
+#include "cpu/lanes/routes.h"
 #include "cpu/lapack.h"
 #include "cpu/launchers.h"
 #include "cpu/matrix.h"
@@ -106,11 +107,17 @@ class Reflectors {
 
 }  // namespace
 
-Plan plan(const Qr& problem) { return {problem.q_cols ? "lapack geqrf+ungqr" : "lapack geqrf"}; }
-Plan plan(const Geqrf&) { return {"lapack geqrf"}; }
-Plan plan(const HouseholderProduct&) { return {"lapack ungqr"}; }
+Plan plan(const Qr& problem) {
+  return lanes::plan(problem).value_or(
+      Plan{problem.q_cols ? "lapack geqrf+ungqr" : "lapack geqrf"});
+}
+Plan plan(const Geqrf& problem) { return lanes::plan(problem).value_or(Plan{"lapack geqrf"}); }
+Plan plan(const HouseholderProduct& problem) {
+  return lanes::plan(problem).value_or(Plan{"lapack ungqr"});
+}
 
 void run(const Qr& problem, const Qr::Buffers& buffers, Workspace, Stream) {
+  if (lanes::run(problem, buffers)) return;
   const Index m = problem.rows, n = problem.cols, k = std::min(m, n);
   const Index q_cols = problem.q_cols, r_rows = std::max(k, q_cols);
   dispatch(problem.dtype, [&]<typename T>() {
@@ -132,6 +139,7 @@ void run(const Qr& problem, const Qr::Buffers& buffers, Workspace, Stream) {
 }
 
 void run(const Geqrf& problem, const Geqrf::Buffers& buffers, Workspace, Stream) {
+  if (lanes::run(problem, buffers)) return;
   const Index m = problem.rows, n = problem.cols, k = std::min(m, n);
   dispatch(problem.dtype, [&]<typename T>() {
     split_batch(problem.batch, m, n, [&](Index first, Index last) {
@@ -152,6 +160,7 @@ void run(const Geqrf& problem, const Geqrf::Buffers& buffers, Workspace, Stream)
 
 void run(const HouseholderProduct& problem, const HouseholderProduct::Buffers& buffers, Workspace,
          Stream) {
+  if (lanes::run(problem, buffers)) return;
   const Index m = problem.rows, n = problem.cols, k = std::min(m, n), count = problem.reflectors;
   dispatch(problem.dtype, [&]<typename T>() {
     split_batch(problem.batch, m, n, [&](Index first, Index last) {

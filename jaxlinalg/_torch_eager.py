@@ -120,10 +120,13 @@ def _prepare(operation: Operation, signature: Signature, device: torch.device) -
     gpu = device.index if device.type == "cuda" else None
     with nullcontext() if gpu is None else torch.cuda.device(gpu):  # The route depends on the card.
         launch = _backends.plan(operation, signature, device.type)
-    if _backends.load(device.type).accepts_exchange_api(_EXCHANGE_API):
+    backend = _backends.load(device.type)
+    if backend.accepts_exchange_api(_EXCHANGE_API):
         start = functools.partial(launch.run_exchanged, _EXCHANGE_API)
     else:
         start = functools.partial(_start_with_capsules, launch, gpu)
+    if hasattr(backend, "set_thread_limit"):
+        start = functools.partial(_start_within_thread_count, backend.set_thread_limit, start)
     updated, outputs = operation.updated, _backends.outputs(signature, launch)
     allocators = [_allocator(array, device) for i, array in enumerate(outputs) if i not in updated]
     first = len(signature.operands)
@@ -153,6 +156,16 @@ def _start_with_capsules(launch: _backends.Launch, gpu: int | None, arrays: list
     """For a PyTorch that has no exchange API, or none of our version."""
     stream = 0 if gpu is None else torch.cuda.current_stream(gpu).cuda_stream
     launch.run([torch._C._to_dlpack(x) for x in arrays], stream)
+
+
+def _start_within_thread_count(
+    set_limit: Callable[[int], None], start: Callable[[list[Tensor]], None], arrays: list[Tensor]
+) -> None:
+    set_limit(torch.get_num_threads())
+    try:
+        start(arrays)
+    finally:
+        set_limit(0)
 
 
 def _name(dtype: torch.dtype) -> str:

@@ -1,4 +1,4 @@
-// jaxlinalg._cpu: SciPy's LAPACK.
+// jaxlinalg._cpu: vectorised kernels for small matrices, and SciPy's LAPACK.
 #pragma once
 
 #include <nanobind/nanobind.h>

@@ -1,0 +1,103 @@
+#include "cpu/lanes/routes.h"
+
+#include <atomic>
+
+#include "cpu/lanes/kernels.h"
+#include "cpu/parallel.h"
+
+namespace jaxlinalg::cpu::lanes {
+namespace {
+
+std::vector<const Kernels*> supported() {
+  std::vector<const Kernels*> builds;
+#ifdef JAXLINALG_X86
+  __builtin_cpu_init();
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    if (__builtin_cpu_supports("avx512dq")) builds.push_back(&avx512::kKernels);
+    builds.push_back(&avx2::kKernels);
+  }
+#endif
+  builds.push_back(&portable::kKernels);
+  return builds;
+}
+
+std::atomic<const Kernels*> in_use = supported().front();
+
+struct Shape {
+  const char* algorithm;
+  Index rows, cols;
+  Index
+      cost;  // about how many times rows * cols * min(rows, cols) cycles a group takes, in eighths
+};
+
+Shape shape(const Cholesky& p) { return {"cholesky", p.n, p.n, 1}; }
+Shape shape(const Qr& p) { return {"householder", p.rows, std::max(p.cols, p.q_cols), 16}; }
+Shape shape(const Geqrf& p) { return {"householder", p.rows, p.cols, 8}; }
+Shape shape(const HouseholderProduct& p) { return {"householder", p.rows, p.cols, 8}; }
+Shape shape(const Eigh& p) { return {"implicit QL", p.n, p.n, p.vectors ? 48 : 16}; }
+
+// Up to this side, even one matrix among idle lanes takes about as long as a call to LAPACK.
+constexpr Index kMaxSideAlone = 32;
+
+Index lane_count(const Kernels& kernels, Dtype dtype) {
+  const bool single = dtype == Dtype::kFloat32 || dtype == Dtype::kComplex64;
+  return kernels.vector_bytes / (single ? sizeof(float) : sizeof(double));
+}
+
+template <typename Problem>
+bool serves(const Kernels& kernels, const Problem& problem) {
+  const Shape s = shape(problem);
+  const Index side = std::max(s.rows, s.cols);
+  return side <= kMaxSideAlone ||
+         (side <= kMaxSide && problem.batch >= lane_count(kernels, problem.dtype));
+}
+
+}  // namespace
+
+template <typename Problem>
+std::optional<Plan> plan(const Problem& problem) {
+  const Kernels& kernels = *in_use;
+  if (!serves(kernels, problem)) return std::nullopt;
+  return Plan{std::string(kernels.instruction_set) + " " + shape(problem).algorithm};
+}
+
+template <typename Problem>
+bool run(const Problem& problem, const typename Problem::Buffers& buffers) {
+  const Kernels& kernels = *in_use;
+  if (!serves(kernels, problem)) return false;
+  const Shape s = shape(problem);
+  const Index lanes = lane_count(kernels, problem.dtype);
+  // Moving the entries, and the latency of roots and quotients, count like 32 more columns.
+  const Index cycles = s.rows * s.cols * (std::min(s.rows, s.cols) * s.cost / 8 + 16 + s.cost);
+  split((problem.batch + lanes - 1) / lanes, cycles, [&](Index first, Index last) {
+    kernels.Kernel<Problem>::solve(problem, buffers, first * lanes,
+                                   std::min(last * lanes, problem.batch));
+  });
+  return true;
+}
+
+template std::optional<Plan> plan(const Cholesky&);
+template std::optional<Plan> plan(const Qr&);
+template std::optional<Plan> plan(const Geqrf&);
+template std::optional<Plan> plan(const HouseholderProduct&);
+template std::optional<Plan> plan(const Eigh&);
+template bool run(const Cholesky&, const Cholesky::Buffers&);
+template bool run(const Qr&, const Qr::Buffers&);
+template bool run(const Geqrf&, const Geqrf::Buffers&);
+template bool run(const HouseholderProduct&, const HouseholderProduct::Buffers&);
+template bool run(const Eigh&, const Eigh::Buffers&);
+
+std::vector<std::string> instruction_sets() {
+  std::vector<std::string> names;
+  for (const Kernels* kernels : supported()) names.push_back(kernels->instruction_set);
+  return names;
+}
+
+void use_instruction_set(const std::string& name) {
+  for (const Kernels* kernels : supported()) {
+    if (kernels->instruction_set == name) return in_use.store(kernels);
+  }
+  throw std::invalid_argument("this processor or build lacks the instruction set " + name);
+}
+
+}  // namespace jaxlinalg::cpu::lanes

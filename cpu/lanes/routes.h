@@ -1,0 +1,27 @@
+// Which problems go to the kernels that are vectorised across the batch, and to which build of
+// them.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/problems.h"
+
+namespace jaxlinalg::cpu::lanes {
+
+// The plan, or nothing for a problem that is left to LAPACK.
+template <typename Problem>
+std::optional<Plan> plan(const Problem&);
+
+// Solves the problem if `plan` has one. Returns whether it did.
+template <typename Problem>
+bool run(const Problem&, const typename Problem::Buffers&);
+
+// Those that this processor has, the widest first. The first is in use until another is chosen.
+std::vector<std::string> instruction_sets();
+
+// For tests. It takes effect in every thread.
+void use_instruction_set(const std::string& name);
+
+}  // namespace jaxlinalg::cpu::lanes
