@@ -43,16 +43,17 @@ void choose_kernel(const Product<T>& product, Stream stream) {
 // computed, so a triangle must fit in one.
 inline bool suits_warpgroups(const Product<float>& p) {
   return !p.right.adjoint && smaller(smaller(p.rows, p.cols), p.depth) >= kWideTile / 2 &&
+         larger(larger(p.rows, p.cols), p.depth) < 1 << 30 &&
          (p.written == Triangle::kFull || larger(p.rows, p.cols) <= kWideTile) &&
          has_warpgroups(current_device());
 }
 
-template <int kParts, int kStages, int kAhead>
+template <int kParts>
 void choose_warpgroup_kernel(const Product<float>& product, Stream stream) {
   if (product.left.adjoint) {
-    launch_warpgroup_product<WarpgroupProduct<kParts, true, kStages, kAhead>>(product, stream);
+    launch_warpgroup_product<WarpgroupProduct<kParts, true>>(product, stream);
   } else {
-    launch_warpgroup_product<WarpgroupProduct<kParts, false, kStages, kAhead>>(product, stream);
+    launch_warpgroup_product<WarpgroupProduct<kParts, false>>(product, stream);
   }
 }
 
@@ -62,9 +63,8 @@ template <class T>
 void multiply(const Product<T>& product, Stream stream) {
   if constexpr (std::is_same_v<T, float>) {
     if (suits_warpgroups(product)) {
-      return product.precision == Precision::kFast
-                 ? choose_warpgroup_kernel<1, 3, 4>(product, stream)
-                 : choose_warpgroup_kernel<2, 3, 2>(product, stream);
+      return product.precision == Precision::kFast ? choose_warpgroup_kernel<1>(product, stream)
+                                                   : choose_warpgroup_kernel<2>(product, stream);
     }
   }
   if (product.precision == Precision::kFast) {

@@ -10,6 +10,12 @@ namespace jaxlinalg::cuda {
 
 constexpr int kWideTile = 128, kWideStep = kSwizzleBytes / sizeof(float);
 
+// How a triangle cuts one step's part of a factor, in stored rows and columns: it shapes the first
+// `cols`, and the diagonal crosses the first row in column `diagonal`.
+struct Cut {
+  int rows, cols, diagonal;
+};
+
 // kWideTile rows (or columns) of the result by kWideStep terms, which run along the stored rows, or
 // with kAcross across them. A warpgroup brings it, each thread one pack in each of kOwn rows.
 template <bool kAcross>
@@ -17,18 +23,6 @@ struct RawOperand {
   static constexpr int kRows = kAcross ? kWideStep : kWideTile;
   static constexpr int kCols = kAcross ? kWideTile : kWideStep;
   static constexpr int kOwn = 8, kRowStep = kAcross ? 1 : kRows / kOwn;
-
-  // The stored rows and columns that it holds.
-  struct Window {
-    std::int64_t top, left;
-    int rows, cols;
-
-    JAXLINALG_INLINE Window(std::int64_t first, int width, std::int64_t k, int depth)
-        : top(kAcross ? k : first),
-          left(kAcross ? first : k),
-          rows(kAcross ? depth : width),
-          cols(kAcross ? width : depth) {}
-  };
 
   Pack<float> packs[kRows][kCols / 4];
 
@@ -42,61 +36,61 @@ struct RawOperand {
     return packs[own_top() + i * kRowStep][own_pack() ^ (kAcross ? i % 4 * 2 : own_top() % 8)];
   }
 
-  // Starts the copies. What lies beyond the window becomes zero.
-  JAXLINALG_INLINE void fetch(const Matrices<const float>& matrices, std::int64_t matrix,
-                              const Window& w) {
-    const float* source = &matrices(matrix, w.top + own_top(), w.left + 4 * own_pack());
-    const std::int64_t stride = kRowStep * matrices.stride;
-    const int rows = w.rows - own_top(), cols = w.cols - 4 * own_pack();
-    if ((reinterpret_cast<std::uintptr_t>(source) | matrices.stride * sizeof(float)) % 16 != 0) {
-#pragma unroll 1
-      for (int i = 0; i < kOwn; ++i, source += stride) {
-#pragma unroll
-        for (int e = 0; e < 4; ++e) {
-          copy_async_padded(own(i).at + e, source + e, i * kRowStep < rows && e < cols ? 4 : 0);
-        }
-      }
-    } else if (w.rows == kRows && w.cols == kCols) {
+  // Starts the copies of `rows` x `cols` entries, from the caller's first. The rest becomes zero.
+  JAXLINALG_INLINE void fetch(const float* source, std::int64_t stride, bool aligned, int rows,
+                              int cols) {
+    stride *= kRowStep;
+    if (aligned && rows == kRows && cols == kCols) {
 #pragma unroll
       for (int i = 0; i < kOwn; ++i, source += stride) {
         copy_async(&own(i), reinterpret_cast<const Pack<float>*>(source));
       }
-    } else {
+      return;
+    }
+    rows -= own_top();
+    cols -= 4 * own_pack();
+    if (aligned) {
       const int bytes = 4 * larger(0, smaller(cols, 4));
 #pragma unroll
       for (int i = 0; i < kOwn; ++i, source += stride) {
         copy_async_padded(&own(i), reinterpret_cast<const Pack<float>*>(source),
                           i * kRowStep < rows ? bytes : 0);
       }
+      return;
+    }
+#pragma unroll 1
+    for (int i = 0; i < kOwn; ++i, source += stride) {
+#pragma unroll
+      for (int e = 0; e < 4; ++e) {
+        copy_async_padded(own(i).at + e, source + e, i * kRowStep < rows && e < cols ? 4 : 0);
+      }
     }
   }
 
   // Once the caller's copies have landed, replaces what they brought from outside the triangle.
-  JAXLINALG_INLINE void trim(const Factor<float>& factor, const Window& w) {
-    const bool upper = factor.triangle == Triangle::kUpper;
-    if (factor.triangle == Triangle::kFull || w.left >= factor.triangle_cols ||
-        (upper ? w.top + kRows <= w.left : w.top >= w.left + kCols)) {
-      return;
-    }
-    const int col = 4 * own_pack();
-    const int shaped = places_before(factor.triangle_cols, w.left, w.cols) - col;
-    const int shift = static_cast<int>(
-        larger<std::int64_t>(-kRows - 1, smaller<std::int64_t>(w.top - w.left, kCols)));
-    const bool unit = factor.triangle == Triangle::kUnitLower;
+  JAXLINALG_INLINE void trim(Triangle triangle, const Cut& cut) {
+    if (cut.cols <= 0) return;
+    const int col = 4 * own_pack(), cols = cut.cols - col;
+    const auto before = [](int end) { return (1u << larger(0, smaller(end, 4))) - 1; };
+    const unsigned shaped = before(cols), flip = triangle == Triangle::kUpper ? 0 : ~0u;
+    const int diagonal = own_top() + cut.diagonal - col;
     Pack<float> x[kOwn];
 #pragma unroll
     for (int i = 0; i < kOwn; ++i) x[i] = own(i);
 #pragma unroll
     for (int i = 0; i < kOwn; ++i) {
-      const int row = own_top() + i * kRowStep, diagonal = row + shift - col;
-      const int gap_begin = upper ? 0 : diagonal + !unit;
-      const int gap_end = upper ? smaller(diagonal, shaped) : shaped;
-      const int one = unit && row < w.rows ? diagonal : -1;
+      const unsigned outside =
+          (before(diagonal + i * kRowStep + (triangle == Triangle::kLower)) ^ flip) & shaped;
 #pragma unroll
-      for (int e = 0; e < 4; ++e) {
-        if (e >= gap_begin && e < gap_end) x[i].at[e] = e == one;
-      }
+      for (int e = 0; e < 4; ++e) x[i].at[e] = outside >> e & 1 ? 0 : x[i].at[e];
       own(i) = x[i];
+    }
+    if (triangle != Triangle::kUnitLower) return;
+#pragma unroll
+    for (int i = 0; i < kOwn; ++i) {
+      const int e = diagonal + i * kRowStep;
+      if (within(e, larger(0, smaller(cols, 4))) && own_top() + i * kRowStep < cut.rows)
+        own(i).at[e] = 1;
     }
   }
 
@@ -124,6 +118,44 @@ struct RawOperand {
               from_high_word<float>(words[2]), from_high_word<float>(words[3])};
     }
   }
+};
+
+// Brings the steps of one tile, one after the other. No size reaches 2^30.
+template <bool kAcross>
+class OperandWalk {
+  using Raw = RawOperand<kAcross>;
+
+ public:
+  // For `width` rows or columns of the result from `first`, and from term `k`.
+  JAXLINALG_INLINE void start(const Factor<float>& factor, unsigned matrix, int first, int width,
+                              int k) {
+    const int top = kAcross ? k : first, left = kAcross ? first : k;
+    source_ = &factor.matrices(matrix, top + Raw::own_top(), left + 4 * Raw::own_pack());
+    aligned_ =
+        (reinterpret_cast<std::uintptr_t>(source_) | factor.matrices.stride * sizeof(float)) % 16 ==
+        0;
+    width_ = width;
+    diagonal_ = top - left;
+    shaped_ =
+        factor.triangle == Triangle::kFull ? 0 : places_before(factor.triangle_cols, left, 1 << 30);
+  }
+
+  JAXLINALG_INLINE Cut fetch(const Factor<float>& factor, int depth, Raw& target) {
+    const int rows = kAcross ? depth : width_, cols = kAcross ? width_ : depth;
+    target.fetch(source_, factor.matrices.stride, aligned_, rows, cols);
+    const bool whole =
+        factor.triangle == Triangle::kUpper ? diagonal_ <= -Raw::kRows : diagonal_ >= Raw::kCols;
+    const Cut cut{rows, whole ? 0 : smaller(shaped_, cols), diagonal_};
+    source_ += kAcross ? kWideStep * factor.matrices.stride : kWideStep;
+    diagonal_ += kAcross ? kWideStep : -kWideStep;
+    if (!kAcross) shaped_ -= kWideStep;
+    return cut;
+  }
+
+ private:
+  const float* source_;
+  int width_, diagonal_, shaped_;
+  bool aligned_;
 };
 
 // The TF32 parts of four numbers, the high one first.

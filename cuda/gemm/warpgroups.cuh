@@ -8,23 +8,28 @@
 #include "cuda/common/stages.cuh"
 #include "cuda/gemm/tiling.cuh"
 #include "cuda/gemm/warpgroup_operand.cuh"
+#include "cuda/gemm/warpgroup_result.cuh"
 
 namespace jaxlinalg::cuda {
 
 // kParts is 2 for float32 accuracy, and 1 for a single TF32 product.
-template <int kParts, bool kLeftAcross, int kStages, int kAhead>
+template <int kParts, bool kLeftAcross>
 class WarpgroupProduct {
   using Left = RawOperand<kLeftAcross>;
   using Right = RawOperand<true>;
+  using Result = WarpResult<kLeftAcross>;
 
  public:
   static constexpr int kThreads = 3 * kWarpgroup;
 
   // Copies run kAhead steps before the splitting, and that up to kStages before the products.
+  static constexpr int kStages = 2, kAhead = kParts == 1 ? 3 : 2;
+
   struct Shared {
     SplitOperand<kParts> split[kStages];
     Left left[kStages + kAhead];
     Right right[kAhead];
+    Result results[kWideTile / 16];
     StageBarrier filled[kStages], emptied[kStages];
   };
 
@@ -46,50 +51,45 @@ class WarpgroupProduct {
   }
 
  private:
-  using Sums = float[kWideTile / 8][4];
+  using Sums = typename Result::Sums;
 
-  // Walks the steps of the block's tiles.
-  struct Cursor {
-    unsigned number = blockIdx.x;
-    ProductTile tile;
-
-    JAXLINALG_INLINE explicit Cursor(const TiledProduct<float>& p)
-        : tile(p.tile(number, kWideTile, kWideTile)) {}
-
-    JAXLINALG_INLINE int depth() const { return places_before(tile.end, tile.begin, kWideStep); }
-    JAXLINALG_INLINE typename Left::Window left() const {
-      return {tile.top, tile.rows, tile.begin, depth()};
-    }
-    JAXLINALG_INLINE Right::Window right() const {
-      return {tile.left, tile.cols, tile.begin, depth()};
-    }
-
-    JAXLINALG_INLINE void advance(const TiledProduct<float>& p) {
-      tile.begin += kWideStep;
-      if (tile.begin >= tile.end) tile = p.tile(number += gridDim.x, kWideTile, kWideTile);
-    }
+  // What the splitting must know of a step whose copies have been started.
+  struct Fetched {
+    Cut left, right;
   };
 
   JAXLINALG_INLINE static void supply(const TiledProduct<float>& p, Shared& shared) {
-    Cursor fetched(p), split = fetched;
+    OperandWalk<kLeftAcross> left;
+    OperandWalk<true> right;
+    Fetched queue[kAhead];
+    unsigned number = blockIdx.x, steps = 0;
+    int remaining = 0;
 #pragma unroll 1
-    for (unsigned ahead = 0; split.number < p.count; ++ahead) {
-      if (ahead >= kAhead) {
-        const unsigned step = ahead - kAhead;
+    for (unsigned turn = 0; turn < steps + kAhead; ++turn) {
+      if (turn >= kAhead) {
+        const unsigned step = turn - kAhead;
         wait_for_copy_groups<kAhead - 1>();
-        shared.left[step % (kStages + kAhead)].trim(p.left, split.left());
-        shared.right[step % kAhead].trim(p.right, split.right());
-        split.advance(p);
+        shared.left[step % (kStages + kAhead)].trim(p.left.triangle, queue[0].left);
+        shared.right[step % kAhead].trim(p.right.triangle, queue[0].right);
         shared.emptied[step % kStages].wait(step / kStages - 1);
         shared.split[step % kStages].store(shared.right[step % kAhead]);
-        show_to_products();
         shared.filled[step % kStages].arrive();
       }
-      if (fetched.number < p.count) {
-        shared.left[ahead % (kStages + kAhead)].fetch(p.left.matrices, fetched.tile.matrix,
-                                                      fetched.left());
-        shared.right[ahead % kAhead].fetch(p.right.matrices, fetched.tile.matrix, fetched.right());
-        fetched.advance(p);
+#pragma unroll
+      for (int i = 1; i < kAhead; ++i) queue[i - 1] = queue[i];
+      if (remaining <= 0 && number < p.count) {
+        const ProductTile tile = p.tile(number, kWideTile, kWideTile);
+        left.start(p.left, tile.matrix, tile.top, tile.rows, tile.begin);
+        right.start(p.right, tile.matrix, tile.left, tile.cols, tile.begin);
+        remaining = tile.end - tile.begin;
+        number += gridDim.x;
+      }
+      if (remaining > 0) {
+        const int depth = smaller(remaining, kWideStep);
+        queue[kAhead - 1] = {left.fetch(p.left, depth, shared.left[turn % (kStages + kAhead)]),
+                             right.fetch(p.right, depth, shared.right[turn % kAhead])};
+        remaining -= kWideStep;
+        ++steps;
       }
       close_copy_group();
     }
@@ -97,27 +97,23 @@ class WarpgroupProduct {
 
   // The warp has the 16 rows from `first` of each tile.
   JAXLINALG_INLINE static void consume(const TiledProduct<float>& p, Shared& shared, int first) {
-    const int lane = threadIdx.x % kWarp;
+    Result& result = shared.results[first / 16];
     unsigned step = 0;
 #pragma unroll 1
     for (unsigned number = blockIdx.x; number < p.count; number += gridDim.x) {
       const ProductTile tile = p.tile(number, kWideTile, kWideTile);
-      float* const corner = p.corner(tile);
-      if (p.accumulate && first + lane / 2 < tile.rows) {
-#pragma unroll
-        for (int col = 0; col < 64; col += 32) {
-          const int place = lane % 2 * 64 + col;
-          if (place < tile.cols) prefetch(corner + (first + lane / 2) * p.result.stride + place);
-        }
-      }
+      const ResultRows rows(p, tile, first);
+      if (p.accumulate) result.fetch(rows);
       const bool needed = first / 64 * 64 < tile.rows;
       Sums sums = {};
 #pragma unroll 1
-      for (int steps = ceil_div(tile.end - tile.begin, kWideStep); steps > 0; --steps, ++step) {
+      for (int steps = ceil_div<int>(tile.end - tile.begin, kWideStep); steps > 0;
+           --steps, ++step) {
         shared.filled[step % kStages].wait(step / kStages);
+        show_to_products();  // Here, and not by the writers, who have less time to spare.
         const auto release = [&] {
           sync_warp();
-          if (lane == 0) shared.emptied[step % kStages].arrive();
+          if (threadIdx.x % kWarp == 0) shared.emptied[step % kStages].arrive();
         };
         if (needed) {
           add_step(sums, shared.left[step % (kStages + kAhead)], first,
@@ -126,13 +122,7 @@ class WarpgroupProduct {
           release();
         }
       }
-      if (reinterpret_cast<std::uintptr_t>(corner) % 16 == 0 &&
-          (p.result.stride | tile.cols) % 4 == 0 && p.written == Triangle::kFull) {
-        finish<4, 0, 2>(p, tile, first, sums);
-      } else {
-        finish<1, 0, 1>(p, tile, first, sums);
-        finish<1, 1, 1>(p, tile, first, sums);
-      }
+      result.finish(rows, sums, p.alpha, p.accumulate);
     }
   }
 
@@ -165,49 +155,6 @@ class WarpgroupProduct {
     release();
 #pragma unroll
     for (int i = 0; i < kWideTile / 2; ++i) sums[i / 4][i % 4] += part[i / 4][i % 4];
-  }
-
-  // Adds or stores alpha times the lane's sums in kHalves of its two rows, kSize entries at a time.
-  // It has a pack in every 16 columns. All loads come ahead of the stores.
-  template <int kSize, int kFirstHalf, int kHalves>
-  JAXLINALG_INLINE static void finish(const TiledProduct<float>& p, const ProductTile& tile,
-                                      int first, const Sums& sums) {
-    using Unit = Vector<float, kSize>;
-    const int col = threadIdx.x % 4 * 4;
-    const auto for_each = [&](auto visit) {
-#pragma unroll
-      for (int half = kFirstHalf; half < kFirstHalf + kHalves; ++half) {
-        const int row = first + Left::fragment_row(half);
-        float* const entries = p.corner(tile) + row * p.result.stride + col;
-        const auto before = [&](int shift) {
-          return places_before(tile.top + row + shift, tile.left, tile.cols);
-        };
-        const int begin = kSize == 1 && p.written == Triangle::kUpper ? before(0) - col : 0;
-        const int end =
-            row >= tile.rows
-                ? 0
-                : (kSize == 1 && p.written == Triangle::kLower ? before(1) : tile.cols) - col;
-#pragma unroll
-        for (int i = 0; i < kWideTile / 4; i += kSize) {
-          const int place = i / 4 * 16 + i % 4;
-          visit(half, i, *reinterpret_cast<Unit*>(entries + place), place >= begin && place < end);
-        }
-      }
-    };
-    Unit old[2][kWideTile / 4 / kSize] = {};
-    if (p.accumulate) {
-      for_each([&](int half, int i, const Unit& target, bool wanted) {
-        if (wanted) old[half][i / kSize] = target;
-      });
-    }
-    for_each([&](int half, int i, Unit& target, bool wanted) {
-      Unit value = old[half][i / kSize];
-#pragma unroll
-      for (int e = 0; e < kSize; ++e) {
-        value.at[e] = fma(sums[i / 8 * 4 + i % 4 + e][2 * half + i / 4 % 2], p.alpha, value.at[e]);
-      }
-      if (wanted) target = value;
-    });
   }
 };
 

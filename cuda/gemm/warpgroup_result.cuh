@@ -1,0 +1,142 @@
+// A warp's 16 rows of a tile of the result, on their way between global memory and its registers.
+#pragma once
+
+#include "cuda/gemm/tiling.cuh"
+#include "cuda/gemm/warpgroup_operand.cuh"
+
+namespace jaxlinalg::cuda {
+
+struct ResultRows {
+  float* corner;
+  std::int64_t stride;
+  int rows, cols;
+  int diagonal;  // the column in which it crosses the first row
+  Triangle written;
+  bool in_packs;
+
+  JAXLINALG_INLINE ResultRows(const TiledProduct<float>& p, const ProductTile& tile, int first)
+      : corner(p.corner(tile) + first * p.result.stride),
+        stride(p.result.stride),
+        rows(tile.rows - first),
+        cols(tile.cols),
+        diagonal(tile.top + first - tile.left),
+        written(p.parts > 1 ? Triangle::kFull : p.written),
+        in_packs(reinterpret_cast<std::uintptr_t>(corner) % 16 == 0 && (stride | cols) % 4 == 0 &&
+                 written == Triangle::kFull) {}
+
+  // The columns of a row that are written: how many, and from which.
+  JAXLINALG_INLINE int first_col(int row) const {
+    return written == Triangle::kUpper ? larger(0, row + diagonal) : 0;
+  }
+
+  JAXLINALG_INLINE int count(int row) const {
+    const int end = written == Triangle::kLower ? smaller(cols, row + diagonal + 1) : cols;
+    return row < rows ? larger(0, end - first_col(row)) : 0;
+  }
+};
+
+// Shared memory for those rows. A lane's sums are, in each of two rows, a pack in every 16 columns.
+template <bool kLeftAcross>
+class WarpResult {
+ public:
+  using Sums = float[kWideTile / 8][4];
+
+  // Starts to bring what the sums will be added to.
+  JAXLINALG_INLINE void fetch(const ResultRows& r) {
+    const float* source = r.corner + 4 * lane();
+    if (4 * lane() >= r.cols) return;
+    if (r.in_packs) {
+#pragma unroll
+      for (int row = 0; row < kRows; ++row, source += r.stride) {
+        copy_async(&at(row, lane()), reinterpret_cast<const Pack<float>*>(source), row < r.rows);
+      }
+    } else {
+#pragma unroll 1
+      for (int row = 0; row < smaller(kRows, r.rows); ++row, source += r.stride) prefetch(source);
+    }
+  }
+
+  // Adds or stores alpha times the sums.
+  JAXLINALG_INLINE void finish(const ResultRows& r, const Sums& sums, float alpha,
+                               bool accumulate) {
+    if (accumulate) wait_for_copies();
+    sync_warp();
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int row = RawOperand<kLeftAcross>::fragment_row(half);
+      // Shuffling swaps the lane's even and odd packs, or leaves them.
+      Pack<float>* const own[2] = {&at(row, lane() % 4), &at(row, lane() % 4 + 4)};
+      Pack<float> x[kPacks] = {};
+      if (accumulate && r.in_packs) {
+#pragma unroll
+        for (int i = 0; i < kPacks; ++i) x[i] = own[i % 2][i / 2 * 8];
+      }
+#pragma unroll
+      for (int i = 0; i < 4 * kPacks; ++i) {
+        float& entry = x[i / 4].at[i % 4];
+        entry = fma(sums[i / 8 * 4 + i % 4][2 * half + i / 4 % 2], r.in_packs ? alpha : 1, entry);
+      }
+      if (r.in_packs) {
+        auto* const target = reinterpret_cast<Pack<float>*>(r.corner + row * r.stride) + lane() % 4;
+        const int cols = row < r.rows ? r.cols - lane() % 4 * 4 : 0;
+#pragma unroll
+        for (int i = 0; i < kPacks; ++i) {
+          if (16 * i < cols) target[4 * i] = x[i];
+        }
+      } else {
+#pragma unroll
+        for (int i = 0; i < kPacks; ++i) own[i % 2][i / 2 * 8] = x[i];
+      }
+    }
+    sync_warp();
+    if (!r.in_packs) finish_by_entries(r, alpha, accumulate);
+  }
+
+ private:
+  static constexpr int kRows = 16, kPacks = kWideTile / 16;
+
+  JAXLINALG_INLINE static int lane() { return threadIdx.x % kWarp; }
+
+  // The two rows that lanes reach together lie in different banks.
+  JAXLINALG_INLINE Pack<float>& at(int row, int pack) {
+    return packs_[row][pack ^ (row >> kLeftAcross & 1) * 4];
+  }
+
+  // Lanes take adjacent columns, and some rows' loads come ahead of their stores.
+  JAXLINALG_INLINE void finish_by_entries(const ResultRows& r, float alpha, bool accumulate) {
+    constexpr int kTogether = 8, kPerRow = kWideTile / kWarp;
+#pragma unroll 1
+    for (int top = 0; top < smaller(kRows, r.rows); top += kTogether) {
+      const auto for_each = [&](auto visit) {
+        float* entries = r.corner + top * r.stride + lane();
+#pragma unroll
+        for (int i = 0; i < kTogether; ++i, entries += r.stride) {
+          const int place = lane() - r.first_col(top + i), count = r.count(top + i);
+#pragma unroll
+          for (int j = 0; j < kPerRow; ++j)
+            visit(i, j, entries[j * kWarp], within(place + j * kWarp, count));
+        }
+      };
+      float x[kTogether][kPerRow] = {};
+      if (accumulate) {
+        for_each([&](int i, int j, const float& entry, bool wanted) {
+          if (wanted) x[i][j] = entry;
+        });
+      }
+#pragma unroll
+      for (int i = 0; i < kTogether; ++i) {
+        const float* const sums = &at(i, lane() / 4).at[lane() % 4] + top * kWideTile;
+#pragma unroll
+        for (int j = 0; j < kPerRow; ++j) x[i][j] = fma(sums[j * kWarp], alpha, x[i][j]);
+      }
+      for_each([&](int i, int j, float& entry, bool wanted) {
+        if (wanted) entry = x[i][j];
+      });
+    }
+    sync_warp();
+  }
+
+  Pack<float> packs_[kRows][kWideTile / 4];
+};
+
+}  // namespace jaxlinalg::cuda
