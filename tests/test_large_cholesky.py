@@ -12,7 +12,7 @@ from tests.checks import assert_no, assert_same_bits, same_bits
 from tests.faults import plant
 from tests.forms import FORMS
 from tests.guards import guarded_complaints
-from tests.large import fullest_route, large_routes, repeated_complaints, sample
+from tests.large import fullest_route, large_routes, multiprocessors, repeated_complaints, sample
 
 LOWER, UPPER = FORMS["cholesky"], FORMS["cholesky_upper"]
 both_triangles = pytest.mark.parametrize("form", [LOWER, UPPER], ids=str)
@@ -154,16 +154,38 @@ def test_a_failure_in_any_tile(kernel_backend, form, dtype, route):
     assert np.isnan(factor).all()
 
 
+@pytest.mark.parametrize("n", [228, 257, 264, 289, 644])
+def test_ragged_steps_and_sums_in_pieces(kernel_backend, n):
+    """Hopper's kernel works by 8, 32 and 128 columns, and subtracts a sum after 512."""
+    a = LOWER.matrices(["random"], (n, n), "float32")
+    assert_no(kernel_backend.complaints(LOWER, a))
+
+
+def test_a_batch_of_several_cohorts(kernel_backend):
+    a = LOWER.matrices(["random", "graded_up"], (228, 228), "float32")
+    batch = multiprocessors(kernel_backend.device) + 1
+    assert_no(repeated_complaints(kernel_backend, LOWER, a, batch, ["random", "graded_up"]))
+
+
 @each_route
 @both_triangles
 def test_each_route_at_a_size_that_takes_it(gpu, form, dtype, route):
-    """Made and judged on the GPU, since some routes begin in the thousands."""
     form, batch, n = reached(form, dtype, gpu, route)
+    assert form.route((batch + 1, n, n), dtype, gpu.device) == route
+    assert_sound_around_a_failure(gpu, form, dtype, batch, n)
+
+
+@pytest.mark.parametrize("form", [LOWER, UPPER, LOWER.fast], ids=["lower", "upper", "fast"])
+def test_columns_that_go_in_pairs(gpu, form):
+    assert_sound_around_a_failure(gpu, form, "float32", 2, 6180)
+
+
+def assert_sound_around_a_failure(gpu, form, dtype, batch, n):
+    """Made and judged on the GPU, since n may be in the thousands."""
     narrow, generator = getattr(torch, dtype), torch.Generator(gpu.device).manual_seed(n)
     wide = torch.promote_types(narrow, torch.float64)
     x = torch.randn(n, 2 * n, dtype=wide, device=gpu.device, generator=generator)
     a = (x @ x.mH / (2 * n)).to(narrow).repeat(batch + 1, 1, 1)
-    assert form.route(a.shape, dtype, gpu.device) == route
     row, col = n - 70, 30
     a[1, row, col] = a[1, col, row] = torch.nan
 

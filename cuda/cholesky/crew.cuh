@@ -5,6 +5,7 @@
 #include "cuda/cholesky/jobs.cuh"
 #include "cuda/cholesky/trapezoid.cuh"
 #include "cuda/common/stages.cuh"
+#include "cuda/common/warpgroup_float.cuh"
 
 namespace jaxlinalg::cuda {
 
@@ -59,11 +60,15 @@ struct TileJob : Job {
   JAXLINALG_INLINE bool is_last() const { return part.left + kHalfTile >= part.n; }
   JAXLINALG_INLINE int slabs() const { return ceil_div(part.cols, kSlab); }
 
-  // The steps to its left. Below the diagonal, those of the diagonal tile follow them.
   JAXLINALG_INLINE int earlier_steps() const { return column * kStepsPerTile; }
-  JAXLINALG_INLINE int stages() const {
-    return earlier_steps() + (on_diagonal() ? 0 : kStepsPerTile);
+
+  // A stage holds both parts of an earlier step, or with kParts = 1 the high parts of two. Below
+  // the diagonal, a stage for each step of the diagonal tile follows.
+  template <int kParts>
+  JAXLINALG_INLINE int earlier_stages() const {
+    return earlier_steps() * kParts / 2;
   }
+  JAXLINALG_INLINE int diagonal_stages() const { return on_diagonal() ? 0 : kStepsPerTile; }
 };
 
 }  // namespace jaxlinalg::cuda

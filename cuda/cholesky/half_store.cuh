@@ -3,7 +3,6 @@
 #pragma once
 
 #include "cuda/cholesky/ledger.cuh"
-#include "cuda/common/warpgroup_float.cuh"
 
 namespace jaxlinalg::cuda {
 
@@ -14,7 +13,7 @@ constexpr int kStepsPerTile = kHalfTile / kHalfStep, kSlabsPerStep = kHalfStep /
 using SlabRow = Vector<unsigned, 4>;
 
 // The high or the low halves of a step, as BlockedHalves. A slab's own diagonal block, which no
-// product needs, holds its floats instead: four of a row in each part.
+// product needs, holds a DiagonalBlock instead: four floats of a row in each part.
 struct StepPart {
   SlabRow blocks[kHalfTile / 8][kSlabsPerStep][8];
 
@@ -24,15 +23,12 @@ struct StepPart {
   __host__ __device__ static constexpr int bytes(int rows) {
     return rows * kSlabsPerStep * sizeof(SlabRow);
   }
-
-  JAXLINALG_INLINE BlockedHalves from(int row, int col) const {
-    return {blocks[row / 8][col / kSlab]};
-  }
 };
 
 struct Step {
   StepPart parts[2];
 
+  JAXLINALG_INLINE SlabRow* rows() { return reinterpret_cast<SlabRow*>(this); }
   JAXLINALG_INLINE const SlabRow* rows() const { return reinterpret_cast<const SlabRow*>(this); }
 };
 

@@ -21,28 +21,29 @@ struct RowOfSlab {
   }
 };
 
-// A lower triangle. Once factored, it has the inverses on its diagonal.
+// A lower triangle. The inverses of its diagonal take the place of the first two rows' right
+// halves.
 struct DiagonalBlock {
   RowOfSlab rows[kSlab];
 
-  // pack(row, half) gives four entries.
+  JAXLINALG_INLINE float& inverse(int k) { return rows[k / 4][4 + k % 4]; }
+  JAXLINALG_INLINE float inverse(int k) const { return rows[k / 4][4 + k % 4]; }
+
+  // pack(row, half) gives four entries. The compiler drops the loads that go unused.
   template <class Source>
   JAXLINALG_INLINE void load(Source pack) {
 #pragma unroll
-    for (int i = 0; i < kSlab; ++i) {
-      rows[i].packs[0] = pack(i, 0);
-      if (i >= 4) rows[i].packs[1] = pack(i, 1);
-    }
+    for (int i = 0; i < kSlab; ++i) rows[i] = {pack(i, 0), pack(i, 1)};
   }
 
   // The rows are scaled, so no good pivot is subnormal. A bad one gives NaN from there on.
   JAXLINALG_INLINE void factor() {
 #pragma unroll
     for (int k = 0; k < kSlab; ++k) {
-      rows[k][k] = inverse_root(rows[k][k]);
+      inverse(k) = inverse_root(rows[k][k]);
 #pragma unroll
       for (int i = k + 1; i < kSlab; ++i) {
-        rows[i][k] *= rows[k][k];
+        rows[i][k] *= inverse(k);
 #pragma unroll
         for (int j = k + 1; j <= i; ++j) rows[i][j] = fma(-rows[i][k], rows[j][k], rows[i][j]);
       }
@@ -54,7 +55,7 @@ struct DiagonalBlock {
   JAXLINALG_INLINE void solve(RowOfSlab& x) const {
 #pragma unroll
     for (int k = 0; k < kSlab; ++k) {
-      x[k] *= rows[k][k];
+      x[k] *= inverse(k);
 #pragma unroll
       for (int j = k + 1; j < kSlab; ++j) x[j] = fma(-x[k], rows[j][k], x[j]);
     }

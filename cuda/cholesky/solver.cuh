@@ -1,4 +1,4 @@
-// The warps of Hopper's tiled Cholesky that move a tile, and finish it with a thread for each row.
+// The warps of Hopper's tiled Cholesky that finish a tile, with a thread for each row.
 #pragma once
 
 #include "cuda/cholesky/crew.cuh"
@@ -6,117 +6,99 @@
 
 namespace jaxlinalg::cuda {
 
+// The time of the chain along the diagonal is that of the loop over the slabs, so whatever can be
+// is computed before it.
+template <bool kFactors>
 class Solver {
  public:
   JAXLINALG_INLINE Solver(const TiledTask& task, const TileJob& job)
-      : crew_(Crew::shared()),
-        task_(task),
-        job_(job),
-        ledger_(task.ledger(job.matrix)),
-        band_(ledger_, job.band) {}
+      : crew_(Crew::shared()), job_(job), ledger_(task.ledger(job.matrix)) {}
 
-  JAXLINALG_INLINE void fetch() const {
-    const Trapezoid& part = job_.part;
-    const float* const a = task_.input<float>(job_.matrix);
-    part.fetch<kThreads>(a, rows());
-    copy_async(crew_.row_scales + row(), ledger_.scales() + part.top + row(), row() < part.rows);
-    copy_async(crew_.col_scales + row(), ledger_.scales() + part.left + row(), row() < part.cols);
-    if (task_.symmetrize) part.symmetrize<kThreads>(a, rows(), meet);
-    if (!job_.on_diagonal()) part.clear_mirror<kThreads>(task_.output<float>(job_.matrix), 0);
-    wait_for_copies();
-    crew_.tile_fetched.arrive();
-  }
+  // `turn` stages go before the diagonal tile's.
+  JAXLINALG_INLINE void run(unsigned turn) const {
+    constexpr int kBoth = Crew::kSolvers + Crew::kMultipliers,
+                  kPart = sizeof(StepPart) / sizeof(SlabRow);
+    const int row = threadIdx.x, cols = kFactors ? job_.part.cols : kHalfTile;
+    const int warp_bottom = (warp_index() + 1) * kWarp;
+    const bool shares = row < job_.part.rows && !job_.is_last();
+    const HalfBand band(ledger_, job_.band);
+    const int part = StepPart::bytes(band.rows) / sizeof(SlabRow);
+    SlabRow* shared_row = band.part(job_.earlier_steps(), 0) + StepPart::place(row, 0);
+    SlabRow* const solved = crew_.solved.rows() + StepPart::place(row, 0);
+    float* entries = crew_.tile[row];
 
-  // `turn` stages have gone before the job's.
-  template <bool kFactors>
-  JAXLINALG_INLINE void finish_slabs(unsigned turn) const {
-    constexpr int kBoth = Crew::kSolvers + Crew::kMultipliers;
-    const int warp_top = warp_index() * kWarp;
-    const Step* diagonal = nullptr;
     sync_at(Crew::kSlabUpdated, kBoth);  // Only now may a later stage be waited for.
+    const float unscale = crew_.row_scales[row].inverse();
 #pragma unroll 1
-    for (int slab = 0; slab < job_.slabs(); ++slab) {
-      const int left = slab * kSlab, within = slab % kSlabsPerStep, step = slab / kSlabsPerStep;
-      DiagonalBlock block;
-      if constexpr (!kFactors) {
-        if (within == 0) diagonal = &crew_.await_stage(turn + job_.earlier_steps() + step).right;
-        block.load([&](int i, int half) {
-          return load_pack(
-              reinterpret_cast<const float*>(&diagonal->parts[half].blocks[slab][within][i]));
-        });
-      }
-      if (slab > 0) sync_at(Crew::kSlabUpdated, kBoth);
-      RowOfSlab x;
-      SlabRow parts[2];
-      const bool needed = !kFactors || warp_top + kWarp > left;
-      if (needed) {
-        if constexpr (kFactors)
-          block.load(
-              [&](int i, int half) { return load_pack(&crew_.tile[left + i][left + 4 * half]); });
-        x = {load_pack(&crew_.tile[row()][left]), load_pack(&crew_.tile[row()][left + 4])};
+    for (int first = 0; first < cols; first += kHalfStep, shared_row += 2 * part) {
+      const float* corner =
+          kFactors ? &crew_.tile[first][first]
+                   : reinterpret_cast<const float*>(crew_.await_stage(turn++).right.rows() +
+                                                    StepPart::place(first, 0));
+      const bool needed = !kFactors || warp_bottom > first;
+#pragma unroll
+      for (int within = 0; within < kHalfStep; within += kSlab, entries += kSlab) {
+        const int left = first + within;
+        if (kFactors && left >= cols) break;
+        DiagonalBlock block;
+        if constexpr (!kFactors) {
+          block.load([&](int i, int half) { return load_pack(corner + 4 * (half * kPart + i)); });
+          corner += 4 * StepPart::place(kSlab, 1);
+        }
+        if (left > 0) sync_at(Crew::kSlabUpdated, kBoth);
+        if (!needed) {
+          sync_at(Crew::kSlabSolved, kBoth);
+          continue;
+        }
+        if constexpr (kFactors) {
+          block.load([&](int i, int half) { return load_pack(corner + i * kStride + 4 * half); });
+          corner += kSlab * (kStride + 1);
+        }
+        RowOfSlab x{load_pack(entries), load_pack(entries + 4)};
         if constexpr (kFactors) block.factor();
         block.solve(x);
+        SlabRow parts[2];
         x.split(parts);
-#pragma unroll
-        for (int low = 0; low < 2; ++low)
-          crew_.solved.parts[low].blocks[row() / 8][within][row() % 8] = parts[low];
-      }
-      sync_at(Crew::kSlabSolved, kBoth);
-      if (needed && row() < job_.part.rows && (!kFactors || row() >= left)) {
-        if (kFactors && row() < left + kSlab) finish_diagonal(block, x, parts);
-        keep(slab, x, parts);
-      }
-      if (within == kSlabsPerStep - 1 && !job_.is_last())
-        pass_by(Crew::kStepStored + step, kThreads + kWarp);
-    }
-  }
+        solved[within] = parts[0];
+        solved[within + kPart] = parts[1];
+        sync_at(Crew::kSlabSolved, kBoth);
 
-  // After a barrier. Ends with one.
-  JAXLINALG_INLINE void store() const {
-    job_.part.store<kThreads>(task_.output<float>(job_.matrix), rows());
-    meet();
+        SlabRow *const high = shared_row + within, *const low = high + part;
+        if (shares && (!kFactors || row >= left + kSlab)) *high = parts[0], *low = parts[1];
+        if constexpr (kFactors) {
+          const auto put = [&](bool wanted, SlabRow* target, const Pack<float>& pack) {
+            if (shares && wanted) *reinterpret_cast<Pack<float>*>(target) = pack;
+          };
+          put(cuda::within(row - left, kSlab), high, x.packs[0]);
+          put(cuda::within(row - left - 4, 4), low, x.packs[1]);
+          put(row == left, low, block.rows[0].packs[1]);
+          put(row == left + 1, low, block.rows[1].packs[1]);
+          if (block.inverse(kSlab - 1) != block.inverse(kSlab - 1) && row == left)
+            report_failure(block);
+        }
+#pragma unroll
+        for (int i = 0; i < kSlab; ++i) x[i] *= unscale;
+        store_pack(entries, x.packs[0]);
+        store_pack(entries + 4, x.packs[1]);
+      }
+      if (!job_.is_last()) pass_by(Crew::kStepStored + first / kHalfStep, Crew::kSolvers + kWarp);
+    }
   }
 
  private:
-  static constexpr int kThreads = Crew::kSolvers;
+  static constexpr int kStride = sizeof(Crew::Rows::Row) / sizeof(float);
 
-  JAXLINALG_INLINE static void meet() { sync_at(Crew::kSolversMeet, kThreads); }
-  JAXLINALG_INLINE static int row() { return threadIdx.x; }
-  JAXLINALG_INLINE Crew::Rows rows() const { return {crew_.tile, job_.part.rows}; }
-
-  // For a row of the diagonal block: `parts` get its floats, as DiagonalBlock has them.
-  JAXLINALG_INLINE void finish_diagonal(const DiagonalBlock& block, RowOfSlab& x,
-                                        SlabRow (&parts)[2]) const {
-    const int own = row() % kSlab;
-    float inverse = 0;
+  // For the block's first row. Rows beyond n hold garbage.
+  JAXLINALG_INLINE void report_failure(const DiagonalBlock& block) const {
+    int row = job_.part.top + threadIdx.x;
 #pragma unroll
-    for (int k = 0; k < kSlab; ++k) {
-      if (k == own) inverse = block.rows[k][k];
-      parts[k / 4].at[k % 4] = high_word(k == own ? inverse : x[k]);
-      if (k > own) x[k] = 0;
-    }
-    if (inverse != inverse) ledger_.report_failure(job_.part.top + row());
-  }
-
-  // For the jobs that follow, and unscaled for the result.
-  JAXLINALG_INLINE void keep(int slab, RowOfSlab x, const SlabRow (&parts)[2]) const {
-    const int step = job_.earlier_steps() + slab / kSlabsPerStep;
-    const float inverse = crew_.row_scales[row()].inverse();
-#pragma unroll
-    for (int i = 0; i < kSlab; ++i) x[i] *= inverse;
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      if (!job_.is_last())
-        band_.part(step, i)[StepPart::place(row(), slab % kSlabsPerStep)] = parts[i];
-      store_pack(&crew_.tile[row()][slab * kSlab + 4 * i], x.packs[i]);
-    }
+    for (int k = 0; k < kSlab; ++k) row += block.inverse(k) == block.inverse(k);
+    if (row < job_.part.n) ledger_.report_failure(row);
   }
 
   Crew& crew_;
-  const TiledTask& task_;
   const TileJob job_;
   const Ledger ledger_;
-  const HalfBand band_;
 };
 
 }  // namespace jaxlinalg::cuda

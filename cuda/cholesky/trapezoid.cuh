@@ -76,7 +76,8 @@ struct Trapezoid {
           address(matrix, top, left), n, rows, cols, [&]<class V>(int row, int col, V& vector) {
             V value = *reinterpret_cast<const V*>(layout.valid_row(row) + col);
 #pragma unroll
-            for (T& element : value.at) element = select(holds(row, col), element, T{});
+            for (int e = 0; e < V::kSize; ++e)
+              value.at[e] = select(holds(row, col + e), value.at[e], T{});
             vector = value;
           });
     }

@@ -7,6 +7,7 @@
 // and the next diagonal tile is updated, while this one is still being factored.
 #pragma once
 
+#include "cuda/cholesky/mover.cuh"
 #include "cuda/cholesky/multiplier.cuh"
 #include "cuda/cholesky/solver.cuh"
 
@@ -39,6 +40,7 @@ class WarpgroupCholesky {
       shrink_registers<56>();
       if (first == Crew::kMultipliers) supply(task);
       if (first == Crew::kMultipliers + kWarp) announce(task);
+      if (first >= Crew::kMultipliers + 2 * kWarp) clear(task);
     }
   }
 
@@ -49,11 +51,11 @@ class WarpgroupCholesky {
     unsigned turn = 0;
 #pragma unroll 1
     for (int count = 0;; ++count) {
-      sync_at(Crew::kJobTaken, Crew::kSolvers + Crew::kMultipliers + 2 * kWarp);
+      sync_at(Crew::kJobTaken, Crew::kThreads);
       const TileJob job(task, Crew::shared().jobs[count % 2]);
       if (job.matrix < 0) return;
       work(job, count, turn);
-      turn += job.stages();
+      turn += job.earlier_stages<kParts>() + job.diagonal_stages();
     }
   }
 
@@ -61,13 +63,13 @@ class WarpgroupCholesky {
   JAXLINALG_INLINE static void solve(const TiledTask& task) {
     Job finished{-1};
     const auto store = [&] {
-      if (finished.matrix >= 0) Solver(task, TileJob(task, finished)).store();
+      if (finished.matrix >= 0) Mover(task, TileJob(task, finished)).store();
     };
     for_each_job(task, [&](const TileJob& job, int, unsigned turn) {
       store();
-      const Solver solver(task, job);
-      solver.fetch();
-      job.on_diagonal() ? solver.finish_slabs<true>(turn) : solver.finish_slabs<false>(turn);
+      Mover(task, job).fetch();
+      turn += job.earlier_stages<kParts>();
+      job.on_diagonal() ? Solver<true>(task, job).run(turn) : Solver<false>(task, job).run(turn);
       finished = job;
     });
     store();
@@ -104,29 +106,49 @@ class WarpgroupCholesky {
       while ((ready = observe(ledger.progress() + band)) <= step) let_others_run();
       show_to_copies();
     };
-#pragma unroll 1
-    for (int step = 0; step < job.stages(); ++step, ++turn) {
-      // Of the diagonal tile come both parts, from the diagonal down.
-      const bool earlier = step < job.earlier_steps(), both = earlier && !job.on_diagonal();
-      const int top = earlier ? 0 : (step - job.earlier_steps()) * kHalfStep,
-                parts = earlier ? kParts : 2;
-      const int right_bytes = StepPart::bytes(right.rows - top),
-                left_bytes = both ? StepPart::bytes(left.rows) : 0;
+    const auto open = [&](int bytes) -> StageBarrier& {
       crew.emptied[turn % Crew::kStages].wait(turn / Crew::kStages - 1);
-      Crew::Stage& stage = crew.stages[turn % Crew::kStages];
-      StageBarrier& filled = crew.filled[turn % Crew::kStages];
-      filled.arrive_expecting(parts * (left_bytes + right_bytes));
-      if (both) {
-        await(job.band, step, left_ready);
-        for (int low = 0; low < kParts; ++low)
-          filled.copy(&stage.left.parts[low], left.part(step, low), left_bytes);
+      crew.filled[turn % Crew::kStages].arrive_expecting(2 * bytes);
+      return crew.filled[turn % Crew::kStages];
+    };
+    constexpr int kSteps = 2 / kParts;
+#pragma unroll 1
+    for (int step = 0; step < job.earlier_steps(); step += kSteps, ++turn) {
+      const int right_bytes = StepPart::bytes(right.rows),
+                left_bytes = job.on_diagonal() ? 0 : StepPart::bytes(left.rows);
+      StageBarrier& filled = open(left_bytes + right_bytes);
+      const auto copy = [&](Step& target, const HalfBand& band, int bytes) {
+        filled.copy(&target.parts[0], band.part(step, 0), bytes);
+        filled.copy(&target.parts[1], band.part(step + kSteps - 1, kParts - 1), bytes);
+      };
+      if (!job.on_diagonal()) {
+        await(job.band, step + kSteps - 1, left_ready);
+        copy(crew.stages[turn % Crew::kStages].left, left, left_bytes);
       }
+      await(job.column, step + kSteps - 1, right_ready);
+      copy(crew.stages[turn % Crew::kStages].right, right, right_bytes);
+    }
+    // Of the diagonal tile come the rows from the diagonal down.
+#pragma unroll 1
+    for (int i = 0; i < job.diagonal_stages(); ++i, ++turn) {
+      const int step = job.earlier_steps() + i, top = i * kHalfStep,
+                bytes = StepPart::bytes(kHalfTile - top);
+      StageBarrier& filled = open(bytes);
       await(job.column, step, right_ready);
-      for (int low = 0; low < parts; ++low) {
-        filled.copy(stage.right.parts[low].blocks[top / 8],
-                    right.part(step, low) + StepPart::place(top, 0), right_bytes);
+      for (int low = 0; low < 2; ++low) {
+        filled.copy(crew.stages[turn % Crew::kStages].right.parts[low].blocks[top / 8],
+                    right.part(step, low) + StepPart::place(top, 0), bytes);
       }
     }
+  }
+
+  // Not before the tile is fetched, since its mirror image may be part of the input.
+  JAXLINALG_INLINE static void clear(const TiledTask& task) {
+    for_each_job(task, [&](const TileJob& job, int count, unsigned) {
+      if (job.on_diagonal()) return;
+      Crew::shared().tile_fetched.wait(count);
+      job.part.clear_mirror<2 * kWarp>(task.output<float>(job.matrix), 0);
+    });
   }
 
   // A release waits for the stores to arrive, which would hold up the solvers.
@@ -152,13 +174,18 @@ __global__ void __launch_bounds__(Crew::kThreads, 1) cholesky_by_warpgroups(Orde
 constexpr std::size_t kCrewBytes = sizeof(Crew) + kPanelAlignment;
 
 template <int kParts>
-void launch_warpgroup_cholesky(const Task<Cholesky>& task, Stream stream, int group, int cohort) {
+void launch_warpgroup_cholesky(const Task<Cholesky>& task, Stream stream) {
   const int n = static_cast<int>(task.n), tiles = ceil_div(n, kHalfTile);
+  const int multiprocessors = current_device().multiprocessors;
+  // Two columns together halve the traffic of long sums, which pays for their waits for each other.
+  // A cohort's first column is two jobs for each multiprocessor: fewer would leave gaps.
+  const int group = tiles >= 48 ? 2 : 1;
+  const std::int64_t cohorts = ceil_div(task.batch, ceil_div(2 * multiprocessors, tiles));
+  const OrderedTask ordered{
+      {task, HalfBand::workspace_bytes(n)}, group, static_cast<int>(ceil_div(task.batch, cohorts))};
   const std::int64_t jobs = task.batch * tiles * (tiles + 1) / 2;
-  const Grid grid{smaller<std::int64_t>(jobs, current_device().multiprocessors), Crew::kThreads,
-                  kCrewBytes};
-  launch_with_ledgers<float, cholesky_by_warpgroups<kParts>>(
-      grid, stream, OrderedTask{{task, HalfBand::workspace_bytes(n)}, group, cohort});
+  const Grid grid{smaller<std::int64_t>(jobs, multiprocessors), Crew::kThreads, kCrewBytes};
+  launch_with_ledgers<float, cholesky_by_warpgroups<kParts>>(grid, stream, ordered);
 }
 
 template <int kParts>
@@ -166,10 +193,7 @@ constexpr Route<Cholesky> warpgroup_route(const char* name) {
   return {name,
           kAnySize,
           kAnySize,
-          [](const Task<Cholesky>& task, Stream stream) {
-            launch_warpgroup_cholesky<kParts>(task, stream, task.n > 20000 ? 2 : 1,
-                                              static_cast<int>(task.batch));
-          },
+          launch_warpgroup_cholesky<kParts>,
           [](const Cholesky&) { return kCrewBytes; },
           [](const Cholesky& problem) {
             return HalfBand::workspace_bytes(static_cast<int>(problem.n));

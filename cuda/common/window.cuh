@@ -1,4 +1,4 @@
-// Walks a rectangle of a row-major array with a whole block, in an order that coalesces.
+// Walks a rectangle of a row-major array with kThreads threads, in an order that coalesces.
 #pragma once
 
 #include "cuda/common/scalar.cuh"
@@ -10,10 +10,10 @@ template <int kThreads, class T, class Visit>
 JAXLINALG_INLINE void for_each_in_window(T* corner, int stride, int rows, int cols, Visit visit) {
   const int width = smaller(cols, kThreads);
   const int step = small_quotient(kThreads, width);
-  const int top = small_quotient(threadIdx.x, width);
+  const int member = threadIdx.x % kThreads, top = small_quotient(member, width);
   if (top >= step) return;
 #pragma unroll 1
-  for (int col = threadIdx.x - top * width; col < cols; col += width) {
+  for (int col = member - top * width; col < cols; col += width) {
     T* element = corner + (top * stride + col);
 #pragma unroll 4
     for (int row = top; row < rows; row += step, element += step * stride)

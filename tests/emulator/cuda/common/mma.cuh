@@ -66,6 +66,12 @@ inline void mma_half(float (&c)[4], const unsigned* top, const unsigned* bottom,
   });
 }
 
+inline void mma_half_afresh(float (&c)[4], const unsigned* top, const unsigned* bottom,
+                            const unsigned* right) {
+  std::fill_n(c, 4, 0.0f);
+  mma_half(c, top, bottom, right);
+}
+
 inline void mma_double(double (&c)[4], const double* top, const double* bottom,
                        const double* right) {
   emulator::mma(c, top, bottom, right,

@@ -8,7 +8,11 @@ namespace jaxlinalg::cuda {
 inline bool plans_for_warpgroups(const Device& device) { return has_warpgroups(device); }
 
 struct BlockedHalves {
-  const void* start;
+  explicit BlockedHalves(const void* first) : start(static_cast<const char*>(first)) {}
+
+  BlockedHalves operator+(int bytes) const { return BlockedHalves(start + bytes); }
+
+  const char* start;
 };
 
 }  // namespace jaxlinalg::cuda
@@ -31,7 +35,7 @@ inline Terms terms_of(const cuda::SharedMatrix& matrix, int row) {
 
 inline Terms terms_of(const cuda::BlockedHalves& matrix, int row) {
   Terms terms;
-  const char* const start = static_cast<const char*>(matrix.start) + row / 8 * 512 + row % 8 * 16;
+  const char* const start = matrix.start + row / 8 * 512 + row % 8 * 16;
   for (int i = 0; i < 2; ++i) std::memcpy(&terms[4 * i], start + 128 * i, 16);
   return terms;
 }
