@@ -19,7 +19,7 @@ from torch import Tensor
 
 from benchmarks.hardware import measure_hardware
 from benchmarks.nn.case import Case, all_cases
-from benchmarks.nn.timing import time_jax, time_torch
+from benchmarks.nn.timing import count_copies, time_jax, time_torch
 from jaxlinalg import _dispatch, _formula, _torch_eager
 from jaxlinalg._torch_toolkit import TOOLKIT
 
@@ -67,23 +67,24 @@ def _measure(case: Case, peers: Sequence[str], bytes_per_second: float) -> tuple
     traffic = case.least_bytes or sum(x.nbytes for x in arrays)
     del results, arrays
 
-    seconds = time_torch(ours, tensors)
+    count = count_copies(ours, tensors)
+    seconds = time_torch(ours, tensors, count)
     line = f"{case.op:20} {case.label:38} {seconds * 1e6:9.1f}"
     line += f" {traffic / seconds / bytes_per_second:5.0%}"
     line += f" {'unchecked' if error is None else f'{error:.1e}':>9}"
     times = {}
     if case.formula_fits and "torch" in peers:
         torch.compiler.reset()
-        times["torch.compile"] = time_torch(torch.compile(formula, dynamic=False), operands)
+        times["torch.compile"] = time_torch(torch.compile(formula, dynamic=False), operands, count)
     if case.formula_fits and "jax" in peers:
         from jaxlinalg._jax_formula import evaluate
 
         in_jax = functools.partial(evaluate, operation, signature, options)
-        times["jax.jit"] = time_jax(in_jax, operands, operation.updated)
+        times["jax.jit"] = time_jax(in_jax, operands, count, operation.updated)
     if times:
         line += f" {min(times.values()) / seconds:6.2f}x"
     for name, other in case.others.items():
-        times[name] = time_torch(lambda tensors, other=other: other(**tensors), tensors)
+        times[name] = time_torch(lambda tensors, other=other: other(**tensors), tensors, count)
     line += "".join(f"  {name} {time * 1e6:.1f}" for name, time in times.items())
     return line + "  WRONG" * (not right), right
 

@@ -1,6 +1,8 @@
 // What the kernels over rows take from CUDA beyond platform.cuh. tests/emulator/ replaces it.
 #pragma once
 
+#include <cooperative_groups.h>
+
 #include "cuda/common/platform.cuh"
 
 namespace jaxlinalg::cuda {
@@ -21,6 +23,21 @@ __device__ __forceinline__ void store_at_once(Sixteen* global, const Sixteen& va
 
 // Keeps the compiler from holding on to what it has derived from `word`, in further registers.
 __device__ __forceinline__ void forget_origin(unsigned& word) { asm volatile("" : "+r"(word)); }
+
+// A barrier for all threads of blocks that were launched together. They arrive as they construct
+// it, and may do other work before they wait, once.
+class GridBarrier {
+ public:
+  __device__ __forceinline__ GridBarrier()
+      : token_(cooperative_groups::this_grid().barrier_arrive()) {}
+
+  __device__ __forceinline__ void wait() {
+    cooperative_groups::this_grid().barrier_wait(static_cast<unsigned&&>(token_));
+  }
+
+ private:
+  unsigned token_;
+};
 
 // How many blocks of the kernel may be launched together on the current device.
 template <auto kKernel>

@@ -9,11 +9,10 @@ namespace jaxlinalg::cuda::nn {
 namespace {
 
 // Small enough for a single row of a large vocabulary to occupy dozens of multiprocessors.
-constexpr int kPartPacks = 1024;
-constexpr int kLargestBlock = 256;
+constexpr int kLargestBlock = 256, kPartPacks = kLargestBlock * kUsualPacks;
 constexpr unsigned kNowhere = ~0u;  // -1, and beyond every index
 constexpr int kWordsPerThread =
-    kHeldPacks * kPackSize<Bfloat16> / 32;  // of the map of banned entries
+    kUsualPacks * kPackSize<Bfloat16> / 32;  // of the map of banned entries
 
 struct alignas(8) Best {
   float value;
@@ -53,7 +52,7 @@ JAXLINALG_INLINE const unsigned* map_banned(const Task& task, std::int64_t row, 
 }
 
 template <class T, bool kWhole>
-__global__ void __launch_bounds__(kLargestBlock) argmax_kernel(Task task) {
+__global__ void __launch_bounds__(kLargestBlock, 4) argmax_kernel(Task task) {
   constexpr int kCount = kPackSize<T>;
   constexpr unsigned kAll = (1u << kCount) - 1;
   const bool exists = task.team.row() < task.rows * task.parts;
@@ -100,7 +99,7 @@ __global__ void __launch_bounds__(kLargestBlock) argmax_kernel(Task task) {
 }
 
 __global__ void __launch_bounds__(kWarp) choose_part_kernel(Task task) {
-  const RowTeam team{kWarp};
+  const RowTeam team(kWarp);
   Best own{NAN, kNowhere};
   for (int part = threadIdx.x; part < task.parts; part += kWarp) {
     const Best next = task.bests[std::int64_t{blockIdx.x} * task.parts + part];

@@ -9,18 +9,17 @@
 namespace jaxlinalg::cuda::nn {
 namespace {
 
-constexpr int kHeads = 4;  // of a group
+constexpr int kLargeGroup = 4;  // heads, which share their angles
 
 struct Task : QkvNormRopeCache {
   Buffers buffers;
   RowTeam team;
+  std::int64_t q_groups, kv_groups;
 
-  __host__ __device__ std::int64_t q_groups() const { return ceil_div(q_heads, kHeads); }
-  __host__ __device__ std::int64_t kv_groups() const { return ceil_div(kv_heads, kHeads); }
-  __host__ __device__ std::int64_t groups() const { return q_groups() + 2 * kv_groups(); }
+  __host__ __device__ std::int64_t groups() const { return q_groups + 2 * kv_groups; }
 };
 
-template <class T, bool kWhole>
+template <class T, bool kWhole, int kHeads>
 __global__ void __launch_bounds__(RowTeam::kSharedBlock) qkv_norm_rope_cache_kernel(Task task) {
   const QkvNormRopeCache::Buffers& buffers = task.buffers;
   const int size = task.head_size, units = units_of(task.rotation, size);
@@ -29,9 +28,9 @@ __global__ void __launch_bounds__(RowTeam::kSharedBlock) qkv_norm_rope_cache_ker
   const auto [item, t] = divide(token, task.tokens);
   const int start = *item_of<int>(buffers.start, item, 1);
 
-  const bool is_q = group < task.q_groups(), is_v = group >= task.q_groups() + task.kv_groups();
+  const bool is_q = group < task.q_groups, is_v = group >= task.q_groups + task.kv_groups;
   const std::int64_t first_head =
-      kHeads * (is_q ? group : group - task.q_groups() - is_v * task.kv_groups());
+      kHeads * (is_q ? group : group - task.q_groups - is_v * task.kv_groups);
   const std::int64_t heads_before = is_q ? 0 : task.q_heads + is_v * task.kv_heads;
   const int heads =
       exists ? places_before(is_q ? task.q_heads : task.kv_heads, first_head, kHeads) : 0;
@@ -97,13 +96,21 @@ Plan plan(const QkvNormRopeCache&) { return {"units of pairs"}; }
 void run(const QkvNormRopeCache& problem, const QkvNormRopeCache::Buffers& buffers, Workspace,
          Stream stream) {
   const unsigned lanes = smaller(units_of(problem.rotation, problem.head_size), kWarp);
-  const Task task{problem, buffers, {static_cast<int>(std::bit_ceil(lanes))}};
-  const Grid grid = task.team.grid(problem.batch * problem.tokens * task.groups());
+  const RowTeam team(std::bit_ceil(lanes));
+  // Until there are enough heads to fill the card, the shortest path for each thread is fastest.
+  const std::int64_t tokens = problem.batch * problem.tokens;
+  const bool few = tokens * (problem.q_heads + 2 * problem.kv_heads) * team.size <=
+                   512 * current_device().multiprocessors;
+  const int group = few ? 1 : kLargeGroup;
+  const Task task{problem, buffers, team, ceil_div(problem.q_heads, group),
+                  ceil_div(problem.kv_heads, group)};
+  const Grid grid = team.grid(tokens * task.groups());
   const bool whole = has_whole_packs(problem.rotation, problem.head_size) &&
                      are_aligned(buffers.qkv, buffers.q_weight.data, buffers.k_weight.data,
                                  buffers.q, buffers.k_cache, buffers.v_cache);
   with_packs(problem.input, whole, [&]<class T, class Whole>(T, Whole) {
-    launch<qkv_norm_rope_cache_kernel<T, Whole::value>>(grid, stream, task);
+    few ? launch<qkv_norm_rope_cache_kernel<T, Whole::value, 1>>(grid, stream, task)
+        : launch<qkv_norm_rope_cache_kernel<T, Whole::value, kLargeGroup>>(grid, stream, task);
   });
 }
 

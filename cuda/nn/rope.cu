@@ -6,9 +6,9 @@
 namespace jaxlinalg::cuda::nn {
 namespace {
 
-// For each thread: 128 bytes, which are on their way while it finds the angles.
+// For each thread: 64 bytes, which are on their way while it finds the angles.
 template <class T>
-constexpr int kHeads = 128 / sizeof(Unit::Packs<T>);
+constexpr int kHeads = 64 / sizeof(Unit::Packs<T>);
 
 struct Task : Rope {
   Buffers buffers;
@@ -17,7 +17,7 @@ struct Task : Rope {
 };
 
 template <class T, bool kWhole, bool kInterleaved>
-__global__ void __launch_bounds__(kFlatBlock, 3) rope_kernel(Task task) {
+__global__ void __launch_bounds__(kFlatBlock, 4) rope_kernel(Task task) {
   task.rotation.interleaved = kInterleaved;  // As it is. Now the compiler knows.
   const auto [groups_before, unit_index] = divide(flat_index(), task.units);
   const auto [token, group] = divide(groups_before, task.groups);

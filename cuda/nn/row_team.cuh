@@ -8,8 +8,7 @@
 
 namespace jaxlinalg::cuda::nn {
 
-// 128 bytes in flight for each thread, in half of the 64 registers that 1024 threads may have.
-constexpr int kHeldPacks = 8;
+constexpr int kUsualPacks = 4;  // that a thread holds: 64 bytes in flight
 constexpr int kLargestTeam = 1024;
 
 struct RowTeam {
@@ -17,15 +16,21 @@ struct RowTeam {
   static constexpr std::size_t kSharedBytes = kWarp * 8;
 
   int size;  // a power of two up to a warp, or a multiple of a warp
+  // Kept, because ptxas 13.0 miscompiles the choice of this mask where a loop and its sequel share
+  // it.
+  unsigned member_bits;
 
-  // Short rows get half as many packs for each thread, which shortens their latency. The size does
-  // not depend on the batch, so neither do the bits of a row's result.
-  static RowTeam for_packs(std::int64_t packs) {
-    const std::int64_t eager = ceil_div(packs, kHeldPacks / 2);
-    if (eager <= kWarp) return {static_cast<int>(std::bit_ceil(static_cast<unsigned>(eager)))};
+  __host__ __device__ constexpr explicit RowTeam(int size = kWarp)
+      : size(size), member_bits(size > kWarp ? ~0u : size - 1) {}
+
+  // In teams beyond 256, a thread may hold up to `most_held` packs. The size does not depend on the
+  // batch, so neither do the bits of a row's result.
+  static RowTeam for_packs(std::int64_t packs, int most_held = kUsualPacks) {
+    const std::int64_t usual = ceil_div(packs, kUsualPacks);
+    if (usual <= kWarp) return RowTeam(std::bit_ceil(static_cast<unsigned>(usual)));
     const std::int64_t threads =
-        larger(smaller<std::int64_t>(eager, 256), ceil_div(packs, kHeldPacks));
-    return {static_cast<int>(smaller<std::int64_t>(round_up(threads, kWarp), kLargestTeam))};
+        larger(smaller<std::int64_t>(usual, 256), ceil_div(packs, most_held));
+    return RowTeam(smaller<std::int64_t>(round_up(threads, kWarp), kLargestTeam));
   }
 
   Grid grid(std::int64_t rows) const {
@@ -33,9 +38,7 @@ struct RowTeam {
     return {ceil_div(rows, kSharedBlock / size), kSharedBlock, 0};
   }
 
-  JAXLINALG_INLINE int member() const {
-    return size > kWarp ? threadIdx.x : threadIdx.x & (size - 1);
-  }
+  JAXLINALG_INLINE int member() const { return threadIdx.x & member_bits; }
 
   // The last block's last teams may get a row beyond the end.
   JAXLINALG_INLINE std::int64_t row() const {
@@ -79,7 +82,7 @@ JAXLINALG_INLINE float inverse_root_mean(float squares, std::int64_t count, floa
 
 // One member's packs of a row: those at 0, stride, 2 stride and so on from `x`, before `end`. The
 // first kHeldPacks are read once, into registers. Any others are read at each visit.
-template <class T, bool kWhole>
+template <class T, bool kWhole, int kHeldPacks = kUsualPacks>
 struct Share {
   static constexpr int kCount = kPackSize<T>;
 
@@ -96,12 +99,8 @@ struct Share {
         end(end) {
 #pragma unroll
     for (int p = 0; p < kHeldPacks; ++p) {
-      if constexpr (kWhole) {  // The L1 cache is left to the weights.
-        if (p * stride < held_end)
-          held[p] = load_uncached(reinterpret_cast<const Pack<T>*>(x + p * stride));
-      } else {
-        held[p] = load_pack<kCount, false>(x + p * stride, held_end - p * stride);
-      }
+      if (p * stride < held_end)
+        held[p] = load_pack<kCount, kWhole>(x + p * stride, held_end - p * stride);
     }
   }
 

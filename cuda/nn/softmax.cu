@@ -8,6 +8,8 @@
 namespace jaxlinalg::cuda::nn {
 namespace {
 
+// 128 bytes in flight for each thread, in half of the 64 registers that 1024 threads may have.
+constexpr int kHeldPacks = 8;
 // Several blocks of this size share a multiprocessor, so that some load while others wait.
 constexpr int kPartTeam = 256;
 constexpr int kMostPacksUncut = 512 * kHeldPacks;
@@ -63,14 +65,16 @@ JAXLINALG_INLINE std::int64_t visible_entries(const Task& task, std::int64_t row
   return larger<std::int64_t>(visible, 0);
 }
 
-template <class T, class Y, bool kWhole, bool kCut>
-JAXLINALG_INLINE void softmax_part(const Task& task, std::int64_t row, int part, bool exists) {
+// `complete` gives the mass of the whole row, from that of this part.
+template <class T, class Y, bool kWhole, class Complete>
+JAXLINALG_INLINE void softmax_part(const Task& task, std::int64_t row, int part, bool exists,
+                                   Complete complete) {
   constexpr int kCount = kPackSize<T>;
   const std::int64_t start = part * task.part_size, first = start + task.team.member() * kCount;
   const std::int64_t end = exists ? smaller(task.n, start + task.part_size) - first : 0;
   const std::int64_t offset = row * task.n + first;
-  Share<T, kWhole> share(static_cast<const T*>(task.buffers.x) + offset, task.team,
-                         smaller(end, visible_entries(task, row) - first));
+  Share<T, kWhole, kHeldPacks> share(static_cast<const T*>(task.buffers.x) + offset, task.team,
+                                     smaller(end, visible_entries(task, row) - first));
   share.pad(-INFINITY);
 
   Mass mass;
@@ -84,8 +88,7 @@ JAXLINALG_INLINE void softmax_part(const Task& task, std::int64_t row, int part,
     for (int i = 1; i < kCount; ++i) sum += exp_of(pack[i] - mass.max);
     mass.sum += sum;
   });
-  mass = gather(task.team, mass);
-  if constexpr (kCut) mass = exchange(task, task.slots + row * task.parts, part, mass);
+  mass = complete(gather(task.team, mass));
 
   Y* const y = static_cast<Y*>(task.buffers.y) + offset;
   std::int64_t written = 0;
@@ -113,21 +116,27 @@ JAXLINALG_INLINE void softmax_part(const Task& task, std::int64_t row, int part,
 template <class T, class Y, bool kWhole>
 __global__ void __launch_bounds__(kLargestTeam) softmax_kernel(Task task) {
   const bool exists = task.team.row() < task.batch * task.rows;
-  softmax_part<T, Y, kWhole, false>(task, exists ? task.team.row() : 0, 0, exists);
+  softmax_part<T, Y, kWhole>(task, exists ? task.team.row() : 0, 0, exists,
+                             [](Mass mass) { return mass; });
 }
 
 template <class T, class Y, bool kWhole>
 __global__ void __launch_bounds__(kPartTeam, kLargestTeam / kPartTeam)
     softmax_in_parts_kernel(Task task) {
-  task.team.size = kPartTeam;  // As it is. Now the compiler knows.
-  for (std::int64_t row = blockIdx.x / task.parts; row < task.batch * task.rows;
-       row += gridDim.x / task.parts) {
-    softmax_part<T, Y, kWhole, true>(task, row, blockIdx.x % task.parts, true);
+  task.team = RowTeam(kPartTeam);  // As it is. Now the compiler knows.
+  const std::int64_t rows = task.batch * task.rows;
+  for (std::int64_t i = std::int64_t{blockIdx.x} * kPartTeam + threadIdx.x; i < rows * task.parts;
+       i += gridDim.x * kPartTeam) {
+    task.slots[i] = kUnsent;
   }
-}
-
-__global__ void __launch_bounds__(kFlatBlock) clear_slots_kernel(Task task) {
-  if (flat_index() < task.batch * task.rows * task.parts) task.slots[flat_index()] = kUnsent;
+  GridBarrier cleared;
+  const int first_row = blockIdx.x / task.parts, part = blockIdx.x % task.parts;
+  for (std::int64_t row = first_row; row < rows; row += gridDim.x / task.parts) {
+    softmax_part<T, Y, kWhole>(task, row, part, true, [&](Mass mass) {
+      if (row == first_row) cleared.wait();
+      return exchange(task, task.slots + row * task.parts, part, mass);
+    });
+  }
 }
 
 // With fewer parts, if the card cannot run as many blocks at once, not all of a part is held.
@@ -142,16 +151,15 @@ template <class T, class Y, bool kWhole>
 void start(Task task, Stream stream) {
   const std::int64_t rows = task.batch * task.rows, packs = ceil_div(task.n, kPackSize<T>);
   if (task.parts == 1) {
-    task.team = RowTeam::for_packs(packs);
+    task.team = RowTeam::for_packs(packs, kHeldPacks);
     return launch<softmax_kernel<T, Y, kWhole>>(task.team.grid(rows), stream, task);
   }
   constexpr auto kKernel = softmax_in_parts_kernel<T, Y, kWhole>;
   const int most_blocks = blocks_together<kKernel>(kPartTeam, RowTeam::kSharedBytes);
-  task.team = {kPartTeam};
+  task.team = RowTeam(kPartTeam);
   task.parts = smaller(task.parts, most_blocks);
   task.part_size = round_up(ceil_div(packs, task.parts), kWarp) * kPackSize<T>;
   const std::int64_t rows_at_once = ceil_div(rows, ceil_div(rows, most_blocks / task.parts));
-  launch<clear_slots_kernel>(flat_grid(rows * task.parts), stream, task);
   launch<kKernel>({rows_at_once * task.parts, kPartTeam, RowTeam::kSharedBytes, true}, stream,
                   task);
 }
@@ -167,7 +175,7 @@ Plan plan(const Softmax& problem) {
 void run(const Softmax& problem, const Softmax::Buffers& buffers, Workspace workspace,
          Stream stream) {
   const Task task{problem,   buffers,
-                  {},        wanted_parts(problem),
+                  RowTeam(), wanted_parts(problem),
                   problem.n, static_cast<std::uint64_t*>(workspace.data)};
   const bool whole = problem.n % pack_size(problem.input) == 0 && are_aligned(buffers.x, buffers.y);
   with_packs(problem.input, whole, [&]<class T, class Whole>(T, Whole) {

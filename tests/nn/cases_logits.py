@@ -108,7 +108,7 @@ CASES = [
     *(softmax((40, 262144), dtype, traits={"large": True}) for dtype in FLOATS),
     softmax((3, 3000001), "float32", traits={"large": True}),
     argmax(50, "float32", transformed=True),
-    *(argmax(n, dtype) for dtype in FLOATS for n in (1, 7, 1000, 8200, 9001)),
+    *(argmax(n, dtype) for dtype in FLOATS for n in (1, 7, 24, 200, 1000, 8200, 9001)),
     *(argmax(n, dtype, bans=False) for dtype in FLOATS for n in (33, 8200)),
     argmax(140000, "float32", rows=4),
     Case("mostly-banned", nn.argmax, argmax_reference, only_the_end_is_allowed),

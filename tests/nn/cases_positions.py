@@ -122,6 +122,8 @@ CASES = [
     qkv(1, 7, (32, 8, 128), STARTS, ("bfloat16",) * 3),
     qkv(2, 7, (5, 5, 256), STARTS, SINGLE, zeros=96),
     qkv(9, 4, (3, 1, 520), STARTS, SINGLE, interleaved=True, base=500.0),
+    qkv(90, 100, (6, 3, 23), STARTS[:3], SINGLE, rotary_dim=10),
+    qkv(90, 100, (6, 3, 72), STARTS[:3], SINGLE),
     qkv(3, 7, (6, 3, 23), STARTS, SINGLE, rotary_dim=10),
     qkv(3, 7, (6, 3, 24), STARTS, ("float32", "bfloat16", "bfloat16")),
     qkv(3, 7, (1, 2, 2), STARTS, ("bfloat16", "float32", "float32")),

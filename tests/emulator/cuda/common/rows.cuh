@@ -21,6 +21,26 @@ void store_at_once(Sixteen* global, const Sixteen& value) {
 
 inline void forget_origin(unsigned&) {}
 
+class GridBarrier {
+ public:
+  GridBarrier() : opened_before_(opened_) {
+    sync_block();
+    if (threadIdx.x != 0 || ++arrived_ < gridDim.x) return;
+    arrived_ = 0;
+    ++opened_;
+    emulator::bring_news();
+  }
+
+  void wait() {
+    while (opened_ == opened_before_) emulator::wait_for_news();
+    sync_block();
+  }
+
+ private:
+  static inline unsigned arrived_ = 0, opened_ = 0;
+  unsigned opened_before_;
+};
+
 template <auto kKernel>
 int blocks_together(int, std::size_t) {
   return current_device().multiprocessors;
