@@ -38,7 +38,8 @@ void run(const DeltaScan& problem, const DeltaScan::Buffers& buffers, Workspace 
       const delta::PlainTensors<T> tensors{
           static_cast<const T*>(buffers.q), static_cast<const T*>(buffers.k),
           static_cast<const T*>(buffers.v), static_cast<T*>(buffers.out)};
-      delta::summarize<delta::PlainKeys<T, Operand, Aligned::value>>(scans, tensors, stream);
+      delta::summarize<delta::PlainKeys<T, Operand, Aligned::value, 2>,
+                       delta::PlainKeys<T, Operand, Aligned::value, 1>>(scans, tensors, stream);
       delta::carry(scans, stream);
       delta::read_out<delta::PlainQueries<T, Operand, Aligned::value>>(scans, tensors, stream);
     });

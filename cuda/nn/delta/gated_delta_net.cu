@@ -61,7 +61,8 @@ void run(const GatedDeltaNet& problem, const GatedDeltaNet::Buffers& buffers, Wo
          tables, items * item_tokens(problem), item_tokens(problem),
          problem.item_heads * problem.dim, problem.dim},
         stream);
-    delta::summarize<delta::GatedKeys<T, Aligned::value>>(scans, tensors, stream);
+    delta::summarize<delta::GatedKeys<T, Aligned::value, false>,
+                     delta::GatedKeys<T, Aligned::value, true>>(scans, tensors, stream);
     delta::carry(scans, stream);
     delta::read_out<delta::GatedQueries<T, Aligned::value>>(scans, tensors, stream);
   });

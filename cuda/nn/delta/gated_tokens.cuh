@@ -36,93 +36,76 @@ JAXLINALG_INLINE Numbers<float, kSize> rotated(const Numbers<float, kSize>& x,
   return x.from([&](int e) { return fma(x[e], cos[e], x[e ^ 1] * sin[e]); });
 }
 
-template <class T, bool kAligned, class Crew_ = CrewFor<T>, int kStepsAhead = 0>
+// For the numerator's two products, or for the denominator, which has no rotation and no values.
+template <class T, bool kAligned, bool kDenominator_,
+          class Crew_ = Crew<sizeof(T) == 2 ? 16 : 8, true, true, 1, 2>>
 class GatedKeys {
  public:
   using Operand = T;
   using Inputs = GatedTensors<T>;
-  using Tile = delta::Tile<Operand, kChunk<Operand>, true>;
   using Crew = Crew_;
+  static constexpr bool kDenominator = kDenominator_, kFetchesAhead = Crew::kHold || kDenominator;
+  using Tile =
+      delta::Tile<Operand, (kDenominator ? Crew::kChunksOne : Crew::kChunks) * kChunk<Operand>,
+                  true>;
+  static constexpr int kProducts = kDenominator ? 1 : 2, kWarps = Crew::kWarps;
 
-  JAXLINALG_INLINE GatedKeys(const Inputs& inputs, const Scans<Operand>& scans, Summary summary,
-                             int head, int frame)
-      : dim_(scans.dim),
-        channels_(inputs.heads * dim_),
-        k_scale_(inputs.k_scale),
-        rotates_(inputs.tables && !summary.denominator),
-        has_values_(summary.update && !summary.denominator),
-        remaining_(scans.tokens) {
+  JAXLINALG_INLINE GatedKeys(const Inputs& inputs, const Scans<Operand>& scans, Summary, int head,
+                             int frame)
+      : inputs_(inputs), dim_(scans.dim), remaining_(scans.tokens - token(0)) {
     const std::int64_t length = std::int64_t{scans.frames} * scans.tokens;
-    const std::int64_t position = std::int64_t{frame} * scans.tokens;
-    const int item = head / inputs.heads;
+    const std::int64_t position = std::int64_t{frame} * scans.tokens + token(0);
+    const int item = head / inputs.heads, column = head % inputs.heads * dim_ + channel();
     const std::int64_t row = item * length + position;
-    const int column = head % inputs.heads * dim_;
-    keys_ = inputs.qkv + (3 * row + 1) * channels_ + column;
+    keys_ = inputs.qkv + (3 * row + 1) * channels() + column;
     norms_ = inputs.norms + 2 * row + 1;
     beta_ = scans.beta + head * length + position;
-    tables_ = rotates_ ? inputs.tables + 2 * row * dim_ : nullptr;
-    const float* const weight = item_of<float>(inputs.k_weight, item, channels_) + column;
-    weight_ = Floats::template load<kAligned>(weight + channel(), width());
+    tables_ = rotates() ? inputs.tables + 2 * row * dim_ + channel() : nullptr;
+    weight_ = Floats::template load<kAligned>(
+        item_of<float>(inputs.k_weight, item, channels()) + column, dim_ - channel());
+  }
+
+  JAXLINALG_INLINE void fetch() {
 #pragma unroll
     for (Fetched& next : fetched_) {
-      if (summary.denominator) next.value = Run::from([](int) { return 1.f; });
+      const int count = remaining_ > 0 ? dim_ - channel() : 0;
+      next.key = Run::template load<kAligned>(keys_, count);
+      next.norm = remaining_ > 0 ? *norms_ : 0;
+      next.beta = remaining_ > 0 ? *beta_ : 0;
+      if constexpr (!kDenominator) {
+        next.value = Run::template load<kAligned>(keys_ + channels(), count);
+        next.cos = Run::template load<kAligned>(tables_, rotates() ? count : 0);
+        next.sin = Run::template load<kAligned>(tables_ + dim_, rotates() ? count : 0);
+        tables_ += 2 * kTokensAtOnce * dim_;
+      }
+      keys_ += 3 * kTokensAtOnce * channels();
+      norms_ += 2 * kTokensAtOnce;
+      beta_ += kTokensAtOnce;
+      remaining_ -= kTokensAtOnce;
     }
   }
 
-  // The frame's last token stands in for those beyond it, with a beta of zero.
-  JAXLINALG_INLINE void fetch() {
-    if (remaining_ <= 0) return;
+  JAXLINALG_INLINE void stage(Stage<Tile, kProducts>& tiles) const {
 #pragma unroll
     for (int i = 0; i < kRuns; ++i) {
-      const unsigned own = smaller(token(i), remaining_ - 1);
-      Fetched& next = fetched_[i];
-      next.norm = norms_[2 * own];
-      next.beta = token(i) < remaining_ ? beta_[own] : 0;
-      const T* const key = keys_ + (3 * own * channels_ + channel());
-      const T* const entry = tables_ + (2 * own * dim_ + channel());
-      const bool inside = width() > 0;
-      if (inside) next.key = read(key);
-      if (inside && has_values_) next.value = read(key + channels_);
-      if (inside && rotates_) next.cos = read(entry);
-      if (inside && rotates_) next.sin = read(entry + dim_);
-    }
-    if (kStepsAhead) prefetch_step();
-    keys_ += 3 * Tile::kTokens * channels_;
-    norms_ += 2 * Tile::kTokens;
-    beta_ += Tile::kTokens;
-    if (rotates_) tables_ += 2 * Tile::kTokens * dim_;
-    remaining_ -= Tile::kTokens;
-  }
-
-  JAXLINALG_INLINE void stage(Stage<Tile>& tiles) const {
-    const auto stage_runs = [&](auto turn) {
-#pragma unroll
-      for (int i = 0; i < kRuns; ++i) {
-        const Fetched& next = fetched_[i];
-        const Floats key = turn(activated(next.key, weight_), next);
-        const float scale = next.norm * k_scale_;
-        const auto scaled = [&](float by) { return Run::from([&](int e) { return key[e] * by; }); };
-        scaled(scale).store(tiles.keys.at(channel(), token(i)));
-        scaled(scale * next.beta).store(tiles.weighted.at(channel(), token(i)));
-        next.value.store(tiles.values.at(channel(), token(i)));
-      }
-    };
-    if (rotates_) {
-      stage_runs(
-          [](const Floats& x, const Fetched& next) { return rotated(x, next.cos, next.sin); });
-    } else {
-      stage_runs([](const Floats& x, const Fetched&) { return x; });
+      const Fetched& next = fetched_[i];
+      Floats key = activated(next.key, weight_);
+      if (rotates()) key = rotated(key, next.cos, next.sin);
+      const float scale = next.norm * inputs_.k_scale;
+      const auto scaled = [&](float by) { return Run::from([&](int e) { return key[e] * by; }); };
+      scaled(scale).store(tiles.factors[0].at(channel(), token(i)));
+      scaled(scale * next.beta).store(tiles.weighted.at(channel(), token(i)));
+      if constexpr (!kDenominator) next.value.store(tiles.factors[1].at(channel(), token(i)));
     }
   }
 
  private:
   static constexpr int kRun = kPackSize<T>, kPerToken = kLargestSide / kRun;
-  static constexpr int kTokensAtOnce = Crew::kLoaders / kPerToken;
+  static constexpr int kTokensAtOnce = kWarps * kWarp / kPerToken;
   static constexpr int kRuns = Tile::kTokens / kTokensAtOnce;
   using Run = Numbers<T, kRun>;
   using Floats = Numbers<float, kRun>;
 
-  // What a thread never loads keeps its first value.
   struct Fetched {
     Run key, value, cos, sin;
     float norm, beta;
@@ -130,43 +113,26 @@ class GatedKeys {
 
   JAXLINALG_INLINE static int channel() { return threadIdx.x % kPerToken * kRun; }
   JAXLINALG_INLINE static int token(int i) { return i * kTokensAtOnce + threadIdx.x / kPerToken; }
-  JAXLINALG_INLINE int width() const { return dim_ - channel(); }
+  JAXLINALG_INLINE int channels() const { return inputs_.heads * dim_; }
+  JAXLINALG_INLINE bool rotates() const { return !kDenominator && inputs_.tables; }
 
-  JAXLINALG_INLINE Run read(const T* source) const {
-    return Run::template load<kAligned>(source, kAligned ? kRun : width());
-  }
-
-  // Asks the L2 cache for a later step, in pieces of 64 bytes.
-  JAXLINALG_INLINE void prefetch_step() const {
-    constexpr int kPiece = 64 / sizeof(T), kPieces = kLargestSide / kPiece;
-    const int later = kStepsAhead * Tile::kTokens + threadIdx.x / kPieces;
-    const int first = threadIdx.x % kPieces * kPiece;
-    if (threadIdx.x >= Tile::kTokens * kPieces || later >= remaining_ || first >= dim_) return;
-    const T* const key = keys_ + (3 * later * channels_ + first);
-    prefetch(key);
-    if (has_values_) prefetch(key + channels_);
-    prefetch(first ? beta_ + later : norms_ + 2 * later);
-    if (!rotates_) return;
-    prefetch(tables_ + (2 * later * dim_ + first));
-    prefetch(tables_ + (2 * later * dim_ + dim_ + first));
-  }
-
-  const int dim_, channels_;
-  const float k_scale_;
-  const bool rotates_, has_values_;
-  int remaining_;  // the frame's tokens, from the first of the next step, at which these point
+  const Inputs& inputs_;
+  const int dim_;
+  int remaining_;  // the frame's tokens, from the next that this thread fetches, at which these
+                   // point
   const T *keys_, *tables_;
   const float *norms_, *beta_;
   Floats weight_;
-  Fetched fetched_[kRuns] = {};
+  Fetched fetched_[kRuns];
 };
 
-template <class T, bool kAligned, int kThreads_ = 128, int kBlocks_ = 3>
+template <class T, bool kAligned, int kThreads_ = 128, int kBlocks_ = sizeof(T) == 4 ? 2 : 3>
 class GatedQueries {
  public:
   using Operand = T;
   using Inputs = GatedTensors<T>;
   static constexpr int kThreads = kThreads_, kBlocks = kBlocks_, kRun = kPackSize<T>;
+  static constexpr int kMostTokens = kAnyTokens;
 
   struct alignas(16) Storage {
     float weight[kLargestSide], z[kLargestSide];

@@ -14,61 +14,61 @@ struct PlainTensors {
   T* out;
 };
 
-template <class T, class Operand_, bool kAligned,
-          class Crew_ =
-              std::conditional_t<sizeof(Operand_) == 4, CrewFor<Operand_>, Crew<8, 8, false, true>>,
-          int kDepths = 4 / sizeof(Operand_), int kStepsAhead = 0>
+template <class T, class Operand_, bool kAligned, int kProducts_,
+          class Crew_ = std::conditional_t<sizeof(Operand_) == 4, Crew<8, true, true, 1, 2>,
+                                           Crew<8, false, true, 2, 2>>>
 class PlainKeys {
  public:
   using Operand = Operand_;
   using Inputs = PlainTensors<T>;
-  using Tile = delta::Tile<Operand, kDepths * kChunk<Operand>, false>;
   using Crew = Crew_;
+  using Tile =
+      delta::Tile<Operand, (kProducts_ == 2 ? Crew::kChunks : Crew::kChunksOne) * kChunk<Operand>,
+                  false>;
+  static constexpr int kProducts = kProducts_, kWarps = Crew::kWarps;
+  static constexpr bool kDenominator = false, kFetchesAhead = Crew::kHold || kProducts == 1;
 
   JAXLINALG_INLINE PlainKeys(const Inputs& inputs, const Scans<Operand>& scans, Summary summary,
                              int head, int frame)
-      : inputs_(inputs), scans_(scans), summary_(summary), remaining_(scans.tokens - token()) {
+      : inputs_(inputs),
+        scans_(scans),
+        has_values_(summary != Summary::kGram),
+        remaining_(scans.tokens - token()) {
     const std::int64_t start = std::int64_t{frame} * scans.tokens + token();
     offset_ = (std::int64_t{head} * scans.dim + channel(0)) * length() + start;
     beta_source_ = scans.beta + head * length() + start;
   }
 
   JAXLINALG_INLINE void fetch() {
-    constexpr int kAhead = kStepsAhead * Tile::kTokens;
     beta_ = beta_.template load<kAligned>(beta_source_, remaining_);
-    if (kAhead && remaining_ > kAhead && channel(0) == 0) prefetch(beta_source_ + kAhead);
 #pragma unroll
     for (int i = 0; i < kRuns; ++i) {
       const int count = channel(i) < scans_.dim ? remaining_ : 0;
       const std::int64_t offset = offset_ + i * kChannelsAtOnce * length();
       keys_[i] = Run::template load<kAligned>(inputs_.k + offset, count);
-      values_[i] = Run::template load<kAligned>(inputs_.v + offset, summary_.update ? count : 0);
-      if (kAhead && count > kAhead) {
-        prefetch(inputs_.k + offset + kAhead);
-        if (summary_.update) prefetch(inputs_.v + offset + kAhead);
-      }
+      values_[i] = Run::template load<kAligned>(inputs_.v + offset, has_values_ ? count : 0);
     }
     offset_ += Tile::kTokens;
     beta_source_ += Tile::kTokens;
     remaining_ -= Tile::kTokens;
   }
 
-  JAXLINALG_INLINE void stage(Stage<Tile>& tiles) const {
+  JAXLINALG_INLINE void stage(Stage<Tile, kProducts>& tiles) const {
 #pragma unroll
     for (int i = 0; i < kRuns; ++i) {
-      const auto weighted =
-          Numbers<Operand, kRun>::from([&](int e) { return keys_[i][e] * beta_[e]; });
-      weighted.store(tiles.weighted.at(channel(i), token()));
-      keys_[i].template to<Operand>().store(tiles.keys.at(channel(i), token()), summary_.gram);
-      values_[i].template to<Operand>().store(tiles.values.at(channel(i), token()),
-                                              summary_.update);
+      const auto put = [&](const auto& run, Tile& tile, bool wanted) {
+        run.template to<Operand>().store(tile.at(channel(i), token()), wanted);
+      };
+      put(beta_.from([&](int e) { return keys_[i][e] * beta_[e]; }), tiles.weighted, true);
+      put(keys_[i], tiles.factors[0], kProducts == 2 || !has_values_);
+      put(values_[i], tiles.factors[kProducts - 1], has_values_);
     }
   }
 
  private:
   static constexpr int kRun = smaller(kPackSize<T>, kPackSize<Operand>);
-  static constexpr int kPerChannel = Tile::kTokens / kRun,
-                       kChannelsAtOnce = Crew::kLoaders / kPerChannel;
+  static constexpr int kPerChannel = Tile::kTokens / kRun;
+  static constexpr int kChannelsAtOnce = kWarps * kWarp / kPerChannel;
   static constexpr int kRuns = kLargestSide / kChannelsAtOnce;
   using Run = Numbers<T, kRun>;
 
@@ -82,7 +82,7 @@ class PlainKeys {
 
   const Inputs& inputs_;
   const Scans<Operand>& scans_;
-  const Summary summary_;
+  const bool has_values_;
   int remaining_;  // the frame's tokens, from the first that this thread will fetch next
   std::int64_t offset_;
   const float* beta_source_;
@@ -91,14 +91,16 @@ class PlainKeys {
 };
 
 // A lane's tokens are adjacent, so that it reads and writes a channel of them in one access.
-template <class T, class Operand_, bool kAligned, int kThreads_ = 256,
-          int kBlocks_ = sizeof(Operand_) == 4 ? 1 : 2>
+template <class T, class Operand_, bool kAligned, int kThreads_ = sizeof(Operand_) == 4 ? 128 : 256,
+          int kBlocks_ = 2>
 class PlainQueries {
  public:
   using Operand = Operand_;
   using Inputs = PlainTensors<T>;
   struct Storage {};
   static constexpr int kThreads = kThreads_, kBlocks = kBlocks_, kRun = 2;
+  // In bfloat16 the memory sets the pace, and does best when a block reads 512 bytes of each row.
+  static constexpr int kMostTokens = std::is_same_v<Operand, float> ? kAnyTokens : 512 / sizeof(T);
 
   JAXLINALG_INLINE PlainQueries(const Inputs& inputs, const Scans<Operand>& scans, Storage&,
                                 int head, int frame)

@@ -69,7 +69,7 @@ struct Scans : Frames {
 
 template <class Operand>
 constexpr const char* kRouteName =
-    std::is_same_v<Operand, float> ? "three phases in split TF32" : "three phases in bfloat16";
+    std::is_same_v<Operand, float> ? "three phases in split float32" : "three phases in bfloat16";
 
 inline void require_workspace(Workspace workspace, std::size_t bytes) {
   if (workspace.bytes >= bytes && are_aligned(workspace.data)) return;

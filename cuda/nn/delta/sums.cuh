@@ -1,4 +1,4 @@
-// A warp's tile of a product a b^T: of bfloat16 operands, or of floats in split TF32.
+// A warp's tile of a product a b^T: of bfloat16 operands, or of floats split in two.
 #pragma once
 
 #include "cuda/gemm/arithmetic.cuh"
@@ -18,7 +18,7 @@ JAXLINALG_INLINE int row_for_runs(int j) {
   return 2 * j / kRun * 4 * kRun + lane_row() / 2 * kRun + 2 * j % kRun + lane_row() % 2;
 }
 
-constexpr int kDepth = SplitTf32::kDepth;
+constexpr int kDepth = 16;  // of one product
 
 template <class Operand>
 using Terms = Numbers<Operand, kDepth / 4>;
@@ -29,6 +29,37 @@ using Quarter = Numbers<Operand, kPackSize<Operand>>;
 
 template <class Operand>
 constexpr int kChunk = 4 * kPackSize<Operand>;
+
+// Float32 accuracy from x = high + low, as in SplitTf32. But only high times high is a TF32
+// product: the two that are 2^-11 of it can do with bfloat16, which takes half the time.
+struct Split {
+  unsigned high[4];
+  Terms<Bfloat16> rough, low;
+};
+
+JAXLINALG_INLINE Split prepare(const Terms<float>& x) {
+  Split parts;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) parts.high[i] = round_to_tf32(x[i]);
+  parts.rough = x.to<Bfloat16>();
+  parts.low = parts.low.from([&](int i) { return x[i] - from_high_word<float>(parts.high[i]); });
+  return parts;
+}
+
+JAXLINALG_INLINE Terms<Bfloat16> prepare(const Terms<Bfloat16>& x) { return x; }
+
+JAXLINALG_INLINE void multiply(float (&c)[4], const Terms<Bfloat16>& top,
+                               const Terms<Bfloat16>& bottom, const Terms<Bfloat16>& right) {
+  mma_bf16(c, top.words, bottom.words, right.words);
+}
+
+JAXLINALG_INLINE void multiply(float (&c)[4], const Split& top, const Split& bottom,
+                               const Split& right) {
+  multiply(c, top.low, bottom.low, right.rough);
+  multiply(c, top.rough, bottom.rough, right.low);
+  mma_tf32(c, top.high, bottom.high, right.high);
+  mma_tf32(c, top.high + 2, bottom.high + 2, right.high + 2);
+}
 
 // In both ways to add, left(i) and right(i) give the lane's fragment of rows 8i to 8i + 7. Each is
 // called once for each i, in order, and `left` first.
@@ -43,34 +74,28 @@ class Sums {
   }
 
   // Adds kDepth terms. The tensor cores truncate, so a kLong sum of floats is left to ordinary
-  // additions. Split products depend on each other: kTogether tiles across take turns at them.
-  template <bool kLong, int kTogether, class Left, class Right>
+  // additions.
+  template <bool kLong, class Left, class Right>
   JAXLINALG_INLINE void add_terms(Left left, Right right) {
-    using Prepared = decltype(prepare(left(0)));
-    Prepared a[2 * kDown];
+    // Split operands are large. If need be the right one is read again, for a further band of rows.
+    constexpr int kBand = kLong && kSplit ? smaller(kDown, 2) : kDown;
 #pragma unroll
-    for (int i = 0; i < 2 * kDown; ++i) a[i] = prepare(left(i));
+    for (int first = 0; first < kDown; first += kBand) {
+      if (first > 0) sync_warp();  // Stops the compiler from keeping what was read.
+      decltype(prepare(left(0))) a[2 * kBand];
 #pragma unroll
-    for (int first = 0; first < kAcross; first += kTogether) {
-      Prepared b[kTogether];
+      for (int i = 0; i < 2 * kBand; ++i) a[i] = prepare(left(2 * first + i));
 #pragma unroll
-      for (int j = 0; j < kTogether; ++j) b[j] = prepare(right(first + j));
-      float recent[kDown][kTogether][4] = {};
+      for (int j = 0; j < kAcross; ++j) {
+        const auto b = prepare(right(j));
 #pragma unroll
-      for (int round = 0; round < kRounds; ++round) {
-#pragma unroll
-        for (int tile = 0; tile < kDown * kTogether; ++tile) {
-          const int i = tile % kDown, j = tile / kDown;
-          multiply(kLong && kSplit ? recent[i][j] : at_[i][first + j], a[2 * i], a[2 * i + 1], b[j],
-                   round);
-        }
-      }
-      if constexpr (kLong && kSplit) {
-#pragma unroll
-        for (int tile = 0; tile < kDown * kTogether; ++tile) {
-          const int i = tile % kDown, j = tile / kDown;
-#pragma unroll
-          for (int e = 0; e < 4; ++e) at_[i][first + j][e] += recent[i][j][e];
+        for (int i = 0; i < kBand; ++i) {
+          const auto terms = [&](float (&c)[4]) { multiply(c, a[2 * i], a[2 * i + 1], b); };
+          if constexpr (kLong && kSplit) {
+            add_rounded(at_[first + i][j], terms);
+          } else {
+            terms(at_[first + i][j]);
+          }
         }
       }
     }
@@ -80,7 +105,7 @@ class Sums {
   template <class Left, class Right>
   JAXLINALG_INLINE void add_chunk(Left left, Right right) {
     if constexpr (kSplit) {
-      add_terms<false, kAcross>(left, right);
+      add_terms<false>(left, right);
     } else {
       Quarter<Operand> a[2 * kDown], b[kAcross];
 #pragma unroll
@@ -89,39 +114,14 @@ class Sums {
       for (int j = 0; j < kAcross; ++j) b[j] = right(j);
 #pragma unroll
       for (int w = 0; w < 4; w += 2) {
-        add_terms<false, 1>(
-            [&](int i) { return Terms<Operand>{{a[i].words[w], a[i].words[w + 1]}}; },
-            [&](int j) { return Terms<Operand>{{b[j].words[w], b[j].words[w + 1]}}; });
+        add_terms<false>([&](int i) { return Terms<Operand>{{a[i].words[w], a[i].words[w + 1]}}; },
+                         [&](int j) { return Terms<Operand>{{b[j].words[w], b[j].words[w + 1]}}; });
       }
     }
   }
 
  private:
   static constexpr bool kSplit = std::is_same_v<Operand, float>;
-  static constexpr int kRounds = kSplit ? 6 : 1;
-
-  JAXLINALG_INLINE static auto prepare(const Terms<Operand>& x) {
-    if constexpr (kSplit) {
-      return SplitTf32::prepare({x[0], x[1], x[2], x[3]});
-    } else {
-      return x;
-    }
-  }
-
-  // A split product takes low high, high low and high high, for each half of the depth.
-  template <class Prepared>
-  JAXLINALG_INLINE static void multiply(float (&c)[4], const Prepared& top, const Prepared& bottom,
-                                        const Prepared& right, int round) {
-    if constexpr (kSplit) {
-      const int word = round / 3 * 2;
-      const auto part = [&](const Prepared& x, int low_in) {
-        return (round % 3 == low_in ? x.low : x.high) + word;
-      };
-      mma_tf32(c, part(top, 0), part(bottom, 0), part(right, 1));
-    } else {
-      mma_bf16(c, top.words, bottom.words, right.words);
-    }
-  }
 
   float at_[kDown][kAcross][4] = {};
 };

@@ -66,10 +66,4 @@ struct alignas(16) Tile {
   }
 };
 
-// The factors of P = keys^T weighted and of A^T = values^T weighted.
-template <class Tile>
-struct Stage {
-  Tile keys, values, weighted;
-};
-
 }  // namespace jaxlinalg::cuda::nn::delta

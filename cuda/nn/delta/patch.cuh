@@ -1,0 +1,80 @@
+// A warp's part of one of the matrices that sum over a frame's tokens.
+#pragma once
+
+#include "cuda/nn/delta/tiles.cuh"
+
+namespace jaxlinalg::cuda::nn::delta {
+
+template <class Operand, int kRows, int kCols>
+class Patch {
+ public:
+  // Patch number `index`, counted along the rows, of a matrix that may have too few rows for it.
+  JAXLINALG_INLINE Patch(int index, int rows, int side)
+      : top_(index / kAcross * kRows), left_(index % kAcross * kCols), rows_(rows), side_(side) {}
+
+  // Adds factor^T weighted. Without a factor, every row gets the sums of `weighted`.
+  template <class Factor, class Tile>
+  JAXLINALG_INLINE void add(Factor* factor, Tile& weighted) {
+    if (!exists()) return;
+#pragma unroll
+    for (int token = 0; token < Tile::kTokens; token += kDepth) {
+      Terms<Operand> pair[2];  // the tiles give two fragments at a time
+      sums_.template add_terms<true>(
+          [&](int i) {
+            if constexpr (std::is_void_v<Factor>) {
+              return Terms<Operand>::from([](int) { return 1.f; });
+            } else {
+              if (i % 2 == 0) factor->template load<true>(top_ + 8 * i, token, pair[0], pair[1]);
+              return pair[i % 2];
+            }
+          },
+          [&](int j) {
+            if (j % 2 == 0) weighted.template load<false>(left_ + 8 * j, token, pair[0], pair[1]);
+            return pair[j % 2];
+          });
+    }
+  }
+
+  // Writes to matrix number `index`. Neighbouring lanes trade pairs, to have four adjacent sums.
+  template <int kStrip>
+  JAXLINALG_INLINE void store(Operand* matrices, std::int64_t index) const {
+    using Pair = Numbers<Operand, 2>;
+    constexpr int kWords = sizeof(Pair) / 4;
+    if (!exists()) return;
+    const bool odd = lane_quarter() % 2;
+#pragma unroll
+    for (int j = 0; j < kCols / 8; j += 2) {
+      if (left_ + 8 * j >= side_) break;
+      const int key = left_ + 8 * (j + odd) + lane_quarter() / 2 * 4, row = top_ + lane_row();
+      Operand* const target =
+          matrices + index * rows_ * side_ + place_in_strips<kStrip>(rows_, row, key);
+#pragma unroll
+      for (int i = 0; i < kRows / 8; ++i) {
+        const Pair first = Pair::from([&](int e) { return sums_(i, 2 * j + e); });
+        const Pair second = Pair::from([&](int e) { return sums_(i, 2 * j + 2 + e); });
+        Numbers<Operand, 4> run;
+#pragma unroll
+        for (int w = 0; w < kWords; ++w) {
+          const auto traded = shuffle_xor(odd ? first.words[w] : second.words[w], 1);
+          run.words[w] = odd ? traded : first.words[w];
+          run.words[kWords + w] = odd ? second.words[w] : traded;
+        }
+        run.store(target + 8 * i * kStrip, row + 8 * i < rows_);
+      }
+    }
+  }
+
+ private:
+  static constexpr int kAcross = kLargestSide / kCols;
+
+  JAXLINALG_INLINE bool exists() const { return top_ < rows_ && left_ < side_; }
+
+  const int top_, left_, rows_, side_;
+  Sums<Operand, kRows, kCols> sums_;
+};
+
+// The patch with which kWarps cover a matrix.
+template <class Operand, int kWarps>
+using PatchFor = Patch<Operand, kWarps == 4 ? 64 : 32, kWarps == 16 ? 32 : 64>;
+
+}  // namespace jaxlinalg::cuda::nn::delta
