@@ -99,7 +99,7 @@ def scan_case(sizes, dtype, *, state=False, **options):
     return make_case(nn.delta_scan, scan_reference, make, sizes, labels, options)
 
 
-def net_case(sizes, dtype, *, tables=True, state=False, **options):
+def net_case(sizes, dtype, *, tables="float32", state=False, **options):
     batch, heads, dim, frames, tokens = sizes
 
     def make(rng):
@@ -111,21 +111,21 @@ def net_case(sizes, dtype, *, tables=True, state=False, **options):
         for name in ("q_weight", "k_weight"):
             arrays[name] = 0.8 + 0.2 * normal(rng, heads * dim)
         if tables:
-            angles = rng.uniform(-np.pi, np.pi, (frames * tokens, dim)).astype(np.float32)
-            arrays |= {"cos": np.cos(angles), "sin": np.sin(angles)}
+            angles = rng.uniform(-np.pi, np.pi, (frames * tokens, dim))
+            arrays |= {"cos": np.cos(angles).astype(tables), "sin": np.sin(angles).astype(tables)}
         if state:
             z = rng.uniform(0.5, 1, (batch, heads, dim)).astype(np.float32)
             arrays["state"] = (normal(rng, (batch, heads, dim, dim)), z)
         return arrays
 
-    labels = [dtype] + ["tables"] * tables + ["state"] * state
+    labels = [dtype, f"{tables or 'no'}_tables"] + ["state"] * state
     shared = ("q_weight", "k_weight", *(("cos", "sin") if tables else ()))
     return make_case(nn.gated_delta_net, net_reference, make, sizes, labels, options, shared)
 
 
 CASES = [
     scan_case((2, 1, 6, 2, 3), "float32", state=True, transformed=True),
-    scan_case((1, 1, 128, 2, 20), "float32"),
+    scan_case((1, 1, 128, 3, 20), "float32"),
     scan_case((1, 1, 2, 7, 1), "float32", direction="reverse"),
     scan_case((1, 1, 34, 2, 136), "bfloat16", direction="forward", state=True),
     scan_case((1, 1, 112, 2, 72), "bfloat16", precision="fast", state=True),
@@ -134,10 +134,10 @@ CASES = [
     scan_case((1, 1, 8, 1, 9), "float32", precision="fast", direction="reverse"),
     net_case((2, 2, 6, 2, 3), "float32", state=True, transformed=True, eps=0.1),
     net_case((1, 1, 128, 2, 19), "float32"),
-    net_case((1, 1, 20, 1, 150), "float32", tables=False, direction="forward", k_scale=0.01),
+    net_case((1, 1, 20, 1, 150), "float32", tables=None, direction="forward", k_scale=0.01),
     net_case((1, 2, 112, 2, 37), "bfloat16", state=True),
-    net_case((1, 1, 16, 2, 300), "bfloat16", tables=False, direction="forward"),
-    net_case((1, 3, 34, 3, 5), "bfloat16", direction="reverse"),
+    net_case((1, 1, 16, 2, 300), "bfloat16", tables=None, direction="forward"),
+    net_case((1, 3, 34, 3, 5), "bfloat16", tables="bfloat16", direction="reverse"),
     *(
         case
         for dtype in FLOATS
