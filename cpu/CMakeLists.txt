@@ -17,7 +17,8 @@ endfunction()
 
 add_lanes(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_lanes(avx2 -mavx2 -mfma)
-  add_lanes(avx512 -mavx512dq -mfma)
+  # Generic tuning copies a complex pack in narrow pieces, which stalls the next load of it.
+  add_lanes(avx2 -mavx2 -mfma -mtune=skylake)
+  add_lanes(avx512 -mavx512dq -mfma -mtune=skylake-avx512 -mprefer-vector-width=512)
   target_compile_definitions(jaxlinalg_cpu PRIVATE JAXLINALG_X86)
 endif()

@@ -25,13 +25,17 @@ Index factor(const T* a, const Cholesky& problem, Matrix<T>& l) {
 template <typename T>
 void store_factor(const Matrix<T>& l, bool upper, T* out) {
   const Index n = l.rows();
-  for_each_entry(n, n, [&](Index i, Index j) {
-    if (upper && i != j) {
-      out[i * n + j] = j > i ? conjugate(l(j, i)) : T(0);
+  if (!upper) transpose_triangle(l.data(), n, true, out);
+  for (Index i = 0; i < n; ++i) {
+    T* const row = out + i * n;
+    if (upper) {
+      std::fill_n(row, i, T(0));
+      row[i] = l(i, i);
+      for (Index j = i + 1; j < n; ++j) row[j] = conjugate(l(j, i));
     } else {
-      out[i * n + j] = j <= i ? l(i, j) : T(0);
+      std::fill(row + i + 1, row + n, T(0));
     }
-  });
+  }
 }
 
 }  // namespace

@@ -24,7 +24,8 @@ class Reflectors {
 
   // Factors the row-major `a`. Returns false if it is not finite.
   bool factor(const T* a) {
-    if (!copy_in(a, [](Index, Index) { return true; })) return false;
+    if (!all_finite(a, rows_ * cols_)) return false;
+    transpose(a, cols_, rows_, cols_, h_.data(), rows_);
     for (Index j = 0; j < cols_; ++j) {
       scales_[j] = safe_scale(j);
       scale(j, rows_, scales_[j]);
@@ -40,8 +41,10 @@ class Reflectors {
   // Takes a compact form. Returns false if the part that matters is not finite.
   bool load(const T* h, const T* tau) {
     std::copy_n(tau, count_, tau_.data());
-    return std::all_of(tau, tau + count_, is_finite<T>) &&
-           copy_in(h, [&](Index i, Index j) { return i > j && j < count_; });
+    transpose(h, cols_, rows_, count_, h_.data(), rows_);
+    for (Index j = 0; j < count_; ++j) std::fill_n(&h_(0, j), j + 1, T(0));
+    std::fill_n(h_.data() + rows_ * count_, rows_ * (cols_ - count_), T(0));
+    return all_finite(tau, count_) && all_finite(h_.data(), rows_ * count_);
   }
 
   void store_compact(T* h, T* tau) const {
@@ -50,8 +53,8 @@ class Reflectors {
   }
 
   void store_r(T* r, Index r_rows) const {
-    for_each_entry(r_rows, cols_,
-                   [&](Index i, Index j) { r[i * cols_ + j] = j >= i ? h_(i, j) : T(0); });
+    transpose(h_.data(), rows_, cols_, r_rows, r, cols_);
+    for (Index i = 1; i < r_rows; ++i) std::fill_n(r + i * cols_, std::min(i, cols_), T(0));
   }
 
   // Overwrites the compact form.
@@ -67,17 +70,6 @@ class Reflectors {
   // LAPACK needs one entry per column, and narrows its blocks to fit what it gets.
   static Index work_size(Index cols) {
     return std::max(cols, std::min<Index>(cols * kLapackBlock, 1 << 24));
-  }
-
-  // Copies the entries that `is_read` and zeroes the rest. Returns whether all are finite.
-  template <typename IsRead>
-  bool copy_in(const T* a, IsRead is_read) {
-    bool finite = true;
-    for_each_entry(rows_, cols_, [&](Index i, Index j) {
-      h_(i, j) = is_read(i, j) ? a[i * cols_ + j] : T(0);
-      finite &= is_finite(h_(i, j));
-    });
-    return finite;
   }
 
   // The power of two that moves column j away from the ends of the dtype's range, where applying

@@ -31,6 +31,17 @@ bool is_finite(T x) {
   return std::isfinite(std::real(x)) && std::isfinite(std::imag(x));
 }
 
+// It has no early exit, so that it is vectorised.
+template <typename T>
+bool all_finite(const T* x, Index count) {
+  const Real<T>* parts = reinterpret_cast<const Real<T>*>(x);
+  int spoiled = 0;
+  for (Index i = 0; i < (kIsComplex<T> ? 2 * count : count); ++i) {
+    spoiled |= !std::isfinite(parts[i]);
+  }
+  return !spoiled;
+}
+
 template <typename T>
 void fill_nan(T* x, Index count) {
   constexpr Real<T> nan = std::numeric_limits<Real<T>>::quiet_NaN();

@@ -1,7 +1,5 @@
 """The CPU's kernels that give each lane of a vector a matrix, in each instruction set."""
 
-import functools
-
 import jax
 import numpy as np
 import pytest
@@ -97,11 +95,10 @@ def test_a_failure_stays_in_its_lane(cpu, form, dtype):
 
 @pytest.mark.parametrize("op", ["cholesky", "eigh"])
 def test_symmetrizing_gives_the_bits_of_the_mean_even_in_place(cpu, op, dtype):
-    form = FORMS[op]
+    form, donating = FORMS[op], jax.jit(getattr(jaxlinalg.jax, op), donate_argnums=0)
     for n in (3, 35):
         (a,) = form.random(BATCH, (n, n), dtype)
         a += FORMS["qr"].random(BATCH, (n, n), dtype)[0] / 256
         expected = cpu.run(form, (a + a.conj().mT) / 2)[:-1]
-        donating = jax.jit(getattr(jaxlinalg.jax, op), donate_argnums=0)
-        call = functools.partial(lambda f, x: jax.tree.leaves(f(x + 0)), donating)
-        assert_same_bits(cpu.run(call, a, framework="jax"), expected, n)
+        got = cpu.run(lambda x: jax.tree.leaves(donating(x.copy())), a, framework="jax")
+        assert_same_bits(got, expected, n)

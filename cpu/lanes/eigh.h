@@ -31,9 +31,10 @@ class Eigensolver {
     tridiagonalize(a, n, ql_.diagonal(), ql_.off_diagonal(), tau_.data(), work_.data());
     if (problem.vectors) form_basis();
     const Mask<T> converged = ql_.run([&](const Rotation* rotations, Index low, Index high) {
+      const Index rows = z_rows_ * kParts<T>;
       Index i = 0;
-      for (; i + kBlock<T> <= z_rows_; i += kBlock<T>) rotate<kBlock<T>>(i, rotations, low, high);
-      for (; i < z_rows_; ++i) rotate<1>(i, rotations, low, high);
+      for (; i + 4 <= rows; i += 4) rotate<4>(i, rotations, low, high);
+      for (; i < rows; ++i) rotate<1>(i, rotations, low, high);
     });
     sort();
 
@@ -78,13 +79,13 @@ class Eigensolver {
   // Applies a sweep to `kRows` rows. The column that two rotations share stays in registers.
   template <int kRows>
   void rotate(Index top, const Rotation* rotations, Index low, Index high) {
-    const View<T> z = z_.view().from(top, 0);
-    P right[kRows];
+    const View<Real<T>> z = z_.view().parts().from(top, 0);
+    V right[kRows];
     for (int i = 0; i < kRows; ++i) right[i] = z(i, high);
     for (Index j = high - 1; j >= low; --j) {
       const auto [c, s] = rotations[j];
       for (int i = 0; i < kRows; ++i) {
-        const P left = z(i, j);
+        const V left = z(i, j);
         z(i, j + 1) = right[i] * c + left * s;
         right[i] = left * c - right[i] * s;
       }

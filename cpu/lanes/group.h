@@ -70,8 +70,6 @@ class Group {
   }
 
  private:
-  template <typename U>
-  static constexpr int kParts = kIsComplex<U> ? 2 : 1;
   static constexpr int kPerSegment = kSegmentBytes / sizeof(R);
   static constexpr Index kStrip = kMaxSide;
 

@@ -24,6 +24,9 @@ template <typename T>
 using Pack = std::conditional_t<kIsComplex<T>, Complex<Vector<T>>, Vector<T>>;
 
 template <typename T>
+constexpr int kParts = kIsComplex<T> ? 2 : 1;
+
+template <typename T>
 using Mask = Bits<Vector<T>>;
 
 template <typename T>
@@ -164,6 +167,9 @@ struct View {
 
   Pack<T>& operator()(Index i, Index j) const { return data[i + j * stride]; }
   View from(Index i, Index j) const { return {&(*this)(i, j), stride}; }
+
+  // With each real or imaginary part in a row of its own.
+  View<Real<T>> parts() const { return {reinterpret_cast<Vector<T>*>(data), stride * kParts<T>}; }
 };
 
 // The stride is odd, so that a row does not fall into a few sets of the cache.
