@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from jaxlinalg._api import (
+    cho_solve,
     cholesky,
     cholesky_ex,
     eigh,
@@ -13,6 +14,7 @@ from jaxlinalg._api import (
     householder_product,
     matrix_function,
     qr,
+    solve_triangular,
 )
 from jaxlinalg._interchange import to_jax, to_torch
 from jaxlinalg._patch import patch
@@ -21,6 +23,7 @@ from jaxlinalg._route import route
 __version__ = "0.1.0"
 
 __all__ = [
+    "cho_solve",
     "cholesky",
     "cholesky_ex",
     "eigh",
@@ -32,6 +35,7 @@ __all__ = [
     "patch",
     "qr",
     "route",
+    "solve_triangular",
     "to_jax",
     "to_torch",
 ]

@@ -1,4 +1,4 @@
-"""The public factorizations.
+"""The public factorizations and solves.
 
 Each takes a JAX array, a PyTorch tensor, or a NumPy or CuPy array, of shape `(..., rows, cols)`,
 and returns the same kind on the same device. `precision="fast"` allows products in reduced
@@ -10,6 +10,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar, overload
 
 from jaxlinalg import _operations as operations
 from jaxlinalg._dispatch import apply_function, call
+from jaxlinalg._solve import solve
 
 Array = TypeVar("Array")
 Precision = Literal["full", "fast"]
@@ -126,3 +127,32 @@ def matrix_function(
         raise TypeError(f"{operations.MATRIX_FUNCTION}: needs a function as f; got {f!r}")
     w, v = call(operations.MATRIX_FUNCTION, (a,), (UPLO, precision))
     return apply_function(f, a, w, v)
+
+
+def solve_triangular(
+    a: Array,
+    b: Array,
+    *,
+    upper: bool = False,
+    adjoint: bool = False,
+    left: bool = True,
+    precision: Precision = "full",
+) -> Array:
+    """X with `A X = B`, or `Aᴴ X = B` if `adjoint`, for a triangular A and `b` of `(..., n, k)`.
+
+    Without `left`, it solves `X A = B` for `b` of `(..., k, n)`. Reads only the named triangle.
+    Batches broadcast. A solution that is not finite is NaN throughout its vector.
+    """
+    x: Array = solve(operations.SOLVE_TRIANGULAR, a, b, (upper, adjoint, left, precision))
+    return x
+
+
+def cho_solve(
+    factor: Array, b: Array, *, upper: bool = False, precision: Precision = "full"
+) -> Array:
+    """X with `L Lᴴ X = B`, or `Uᴴ U X = B` if `upper`, from the result of `cholesky`.
+
+    In all else it is like `solve_triangular`.
+    """
+    x: Array = solve(operations.CHO_SOLVE, factor, b, (upper, precision))
+    return x

@@ -30,7 +30,7 @@ def _cholesky_jvp(ns: Namespace, saved: Arrays, tangents: Arrays, options: Named
     if options["upper"]:
         return [adjoint(*_cholesky_jvp(ns, [adjoint(factor)], [adjoint(da)], {"upper": False}))]
     inner = ns.solve_triangular(factor, da, upper=False)
-    inner = ns.solve_triangular(adjoint(factor), inner, upper=True, left=False)
+    inner = ns.solve_triangular(factor, inner, upper=False, adjoint=True, left=False)
     return [ns.xp.tril(ns.matmul(factor, ns.half_triangle(inner, upper=False)))]
 
 
@@ -39,7 +39,7 @@ def _cholesky_vjp(ns: Namespace, saved: Arrays, cotangents: Arrays, options: Nam
     if options["upper"]:
         return [adjoint(*_cholesky_vjp(ns, [adjoint(factor)], [adjoint(g)], {"upper": False}))]
     inner = ns.half_triangle(ns.matmul(adjoint(factor), g), upper=False)
-    inner = ns.solve_triangular(adjoint(factor), inner, upper=True)
+    inner = ns.solve_triangular(factor, inner, upper=False, adjoint=True)
     return [ns.solve_triangular(factor, inner, upper=False, left=False)]
 
 
@@ -98,7 +98,7 @@ def _reduced_qr_vjp(ns: Namespace, q: Array, r: Array, gq: Array, gr: Array) -> 
     if has_rest:
         gc = gc - ns.matmul(gr[..., k:], adjoint(r[..., k:]))
     gy = ns.matmul(q, gc) if gq is None else gq + ns.matmul(q, gc)
-    ga = ns.solve_triangular(adjoint(r[..., :k]), gy, upper=False, left=False)
+    ga = ns.solve_triangular(_leading(r, k, axis=-1), gy, upper=True, adjoint=True, left=False)
     if has_rest:
         return ns.concatenate([ga, ns.matmul(q, gr[..., k:])], -1)
     return _pad(ns, ga, r, axis=-1)
@@ -174,12 +174,64 @@ def _product_jvp(ns: Namespace, saved: Arrays, tangents: Arrays, options: Named)
 def _product_vjp(ns: Namespace, saved: Arrays, cotangents: Arrays, options: Named) -> Arrays:
     (h, tau), (gq,) = saved, cotangents
     y, m, x, b = _compact_form(ns, h, tau)
-    change = -ns.solve_triangular(adjoint(m), ns.matmul(adjoint(y), gq), upper=False)
+    change = -ns.solve_triangular(m, ns.matmul(adjoint(y), gq), upper=True, adjoint=True)
     gb = tau[..., None].conj() * change
     gs = -ns.xp.triu(ns.matmul(gb, adjoint(x)), 1)
     gy = _pad(ns, adjoint(gb), y, axis=-2) - ns.matmul(gq, adjoint(x))
     gy = gy + ns.matmul(y, gs + adjoint(gs))
     return [_pad(ns, ns.xp.tril(gy, -1), h, axis=-1), (change * b.conj()).sum(-1)]
+
+
+# Solves. M X = B gives M dX = dB − dM X, and so gB = M⁻ᴴ gX and gM = −gB Xᴴ. For X M = B the
+# products turn round. M is a triangle, its adjoint, or L Lᴴ.
+
+
+def _triangle(ns: Namespace, a: Array, options: Named) -> Array:
+    return (ns.xp.triu if options["upper"] else ns.xp.tril)(a)
+
+
+def _less(x: Array, y: Array) -> Array:
+    return -y if x is None else x - y
+
+
+def _triangular_jvp(ns: Namespace, saved: Arrays, tangents: Arrays, options: Named) -> Arrays:
+    (a, x), (da, db) = saved, tangents
+    if da is not None:
+        dm = _triangle(ns, da, options)
+        dm = adjoint(dm) if options["adjoint"] else dm
+        db = _less(db, ns.matmul(dm, x) if options["left"] else ns.matmul(x, dm))
+    return [ns.solve_triangular(a, db, **options)]
+
+
+def _triangular_vjp(ns: Namespace, saved: Arrays, cotangents: Arrays, options: Named) -> Arrays:
+    (a, x), (gx,) = saved, cotangents
+    gb = ns.solve_triangular(a, gx, **{**options, "adjoint": not options["adjoint"]})
+    gm = -(ns.matmul(gb, adjoint(x)) if options["left"] else ns.matmul(adjoint(x), gb))
+    return [_triangle(ns, adjoint(gm) if options["adjoint"] else gm, options), gb]
+
+
+def _as_lower(ns: Namespace, factor: Array, options: Named) -> Array:
+    return ns.xp.tril(adjoint(factor) if options["upper"] else factor)
+
+
+def _cho_solve_jvp(ns: Namespace, saved: Arrays, tangents: Arrays, options: Named) -> Arrays:
+    (factor, x), (change, db) = saved, tangents
+    if change is not None:
+        lower, dl = _as_lower(ns, factor, options), _as_lower(ns, change, options)
+        dm_x = ns.matmul(dl, ns.matmul(adjoint(lower), x))
+        db = _less(db, dm_x + ns.matmul(lower, ns.matmul(adjoint(dl), x)))
+    return [ns.cho_solve(factor, db, **options)]
+
+
+def _cho_solve_vjp(ns: Namespace, saved: Arrays, cotangents: Arrays, options: Named) -> Arrays:
+    (factor, x), (gx,) = saved, cotangents
+    gb, lower = ns.cho_solve(factor, gx, **options), _as_lower(ns, factor, options)
+    gl = ns.matmul(gb, ns.matmul(adjoint(x), lower)) + ns.matmul(x, ns.matmul(adjoint(gb), lower))
+    return [_triangle(ns, -(adjoint(gl) if options["upper"] else gl), options), gb]
+
+
+def _matrix_and_solution(operands: Arrays, results: Arrays) -> Arrays:
+    return operands[0], results[0]
 
 
 _CHOLESKY = Rule(_cholesky_jvp, _cholesky_vjp, lambda _, results: results[:1], hermitian=True)
@@ -193,6 +245,10 @@ _RULES = {
     operations.MATRIX_FUNCTION: _EIGH,
     operations.QR: Rule(_qr_jvp, _qr_vjp, lambda _, results: results),
     operations.HOUSEHOLDER_PRODUCT: Rule(_product_jvp, _product_vjp, lambda operands, _: operands),
+    operations.SOLVE_TRIANGULAR: Rule(_triangular_jvp, _triangular_vjp, _matrix_and_solution),
+    operations.CHO_SOLVE: Rule(_cho_solve_jvp, _cho_solve_vjp, _matrix_and_solution),
+    operations.SYMMETRIZING[operations.CHOLESKY]: _CHOLESKY,
+    operations.SYMMETRIZING[operations.EIGH]: _EIGH,
 }
 
 
@@ -215,6 +271,8 @@ def fuller_call(operation: Operation, options: Options) -> tuple[Operation, Opti
     its place, and the part of that call's results to keep."""
     if operation is operations.EIGVALSH:
         return operations.EIGH, options, slice(0, 1)
+    if operation is operations.SYMMETRIZING[operations.EIGVALSH]:
+        return operations.SYMMETRIZING[operations.EIGH], options, slice(0, 1)
     if operation is operations.QR and options[0] == "r":
         return operation, ("reduced", *options[1:]), slice(1, 2)
     return None

@@ -119,6 +119,7 @@ class Operand:
     shared: bool = False
     # The result, of the same shape and dtype, that XLA is to put in this operand's memory.
     alias: int | None = None
+    alias_from: int = 0  # the least number of entries in an item for which it does
     # Whether that result is the operand itself, updated, in every framework. Such results come
     # last, in the operands' order.
     in_place: bool = False

@@ -1,6 +1,7 @@
 """JAX arrays: one primitive per operation, lowered to an XLA FFI custom call."""
 
 import functools
+import math
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -77,9 +78,15 @@ def check(operation: Operation, arrays: Sequence[Any], options: Options) -> Sign
 
 
 def _evaluate(operation: Operation, *operands: jax.Array, **parameters: Any) -> Sequence[jax.Array]:
+    return evaluate_eagerly(operation, lambda: call(operation, operands, **parameters))
+
+
+def evaluate_eagerly(
+    operation: Operation, jitted: Callable[[], Sequence[jax.Array]]
+) -> Sequence[jax.Array]:
     # Under each of these switches `jit` binds the primitive again, which would never end.
     with jax.disable_jit(False), jax.debug_nans(False), jax.debug_infs(False):
-        results = call(operation, operands, **parameters)
+        results = jitted()
     for switch, is_invalid in ((jax.debug_nans, np.isnan), (jax.debug_infs, np.isinf)):
         if switch.value and any(is_invalid(x).any() for x in results):
             raise FloatingPointError(f"{operation}: invalid value, found by {switch.name}")
@@ -177,7 +184,9 @@ def _lower(
     lowering = jax.ffi.ffi_lowering(
         _target(operation, device),
         operand_output_aliases={
-            i: o.alias for i, o in enumerate(operation.operands) if o.alias is not None
+            i: o.alias
+            for i, o in enumerate(operation.operands)
+            if o.alias is not None and math.prod(signature.operands[i].shape) >= o.alias_from
         },
         extra_attributes={} if shares else partitioning(context.avals_in, outputs, batch_rank),
     )

@@ -7,11 +7,8 @@ from contextlib import contextmanager
 import jax
 import jax.numpy as jnp
 
+from jaxlinalg._api import cho_solve, solve_triangular
 from jaxlinalg._namespace import Namespace
-
-
-def _solve_triangular(a: jax.Array, b: jax.Array, *, upper: bool, left: bool = True) -> jax.Array:
-    return jax.lax.linalg.triangular_solve(a, b, left_side=left, lower=not upper)
 
 
 def _half_triangle(x: jax.Array, *, upper: bool) -> jax.Array:
@@ -22,7 +19,8 @@ NAMESPACE = Namespace(
     xp=jnp,
     concatenate=jnp.concatenate,
     matmul=functools.partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST),
-    solve_triangular=_solve_triangular,
+    solve_triangular=solve_triangular,
+    cho_solve=cho_solve,
     solve=jnp.linalg.solve,
     half_triangle=_half_triangle,
     eye=lambda rows, cols, like: jnp.eye(rows, cols, dtype=like.dtype),

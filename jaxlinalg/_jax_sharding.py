@@ -19,17 +19,24 @@ def align(operands: Sequence[jax.Array], batch_ranks: int | Sequence[int]) -> li
         batch_ranks = [batch_ranks] * len(operands)
     types = [jax.typeof(x) for x in operands]
     leading = tuple(types[0].sharding.spec)
-    varying = frozenset().union(*(t.manual_axis_type.varying for t in types))
     aligned = []
     for x, t, batch_rank in zip(operands, types, batch_ranks, strict=True):
         spec = (*leading[:batch_rank], *[None] * (t.ndim - batch_rank))
         if tuple(t.sharding.spec) != spec:  # on an explicit mesh
             mesh = types[0].sharding.mesh if t.sharding.mesh.empty else t.sharding.mesh
             x = jax.sharding.reshard(x, jax.NamedSharding(mesh, PartitionSpec(*spec)))
-        if missing := varying - t.manual_axis_type.varying:  # in shard_map
-            x = jax.lax.pcast(x, tuple(missing), to="varying")
         aligned.append(x)
-    return aligned
+    return vary_alike(aligned)
+
+
+def vary_alike(operands: Sequence[jax.Array]) -> list[jax.Array]:
+    """In `shard_map`, mark each as varying along every axis along which any does."""
+    axes = [jax.typeof(x).manual_axis_type.varying for x in operands]
+    varying = frozenset().union(*axes)
+    return [
+        x if own == varying else jax.lax.pcast(x, tuple(varying - own), to="varying")
+        for x, own in zip(operands, axes, strict=True)
+    ]
 
 
 def batched_like(operand: Any, batch_rank: int, array: Spec) -> ShapedArray:

@@ -16,8 +16,9 @@ class Namespace:
     xp: Any  # jax.numpy or torch, for all that the two spell alike
     concatenate: Callable[[list[Array], int], Array]
     matmul: Callable[[Array, Array], Array]
-    # (a, b, *, upper, left=True) gives A⁻¹ B, or B A⁻¹.
+    # These two take the arguments of the public functions.
     solve_triangular: Callable[..., Array]
+    cho_solve: Callable[..., Array]
     # (a, b) gives A⁻¹ B for a general A.
     solve: Callable[[Array, Array], Array]
     # (x, *, upper) gives one triangle of a square matrix, with the diagonal halved.

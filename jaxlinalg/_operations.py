@@ -18,6 +18,8 @@ _A = (Operand("a", rank=2),)
 _INFO = Spec((), "int32")
 _PRECISION = Choice("precision", ("full", "fast"))
 _UPPER = Choice("upper", (False, True))
+_ADJOINT = Choice("adjoint", (False, True))
+_LEFT = Choice("left", (False, True))
 _UPLO = Choice("UPLO", ("L", "U"))
 _MODE = Choice("mode", ("reduced", "complete", "r"))
 
@@ -79,6 +81,18 @@ def _eigh(items: Items, options: Named) -> tuple[Spec, ...]:
     return *_eigvalsh(items, options), items[0]
 
 
+def _solve(items: Items, options: Named) -> tuple[Spec, ...]:
+    a, b = items
+    n, left = _square(a, MAX_CHOLESKY).shape[0], options.get("left", True)
+    if b.dtype != a.dtype:
+        raise TypeError("needs the same dtype in both operands")
+    if b.shape[0 if left else 1] != n:
+        raise ValueError(
+            f"needs b of shape (..., {n}, k)" if left else f"needs b of shape (..., k, {n})"
+        )
+    return (b,)
+
+
 def _with_info(plain: Operation) -> Operation:
     return replace(
         plain,
@@ -87,7 +101,10 @@ def _with_info(plain: Operation) -> Operation:
     )
 
 
-CHOLESKY = Operation("cholesky", "cholesky", _A, (_UPPER, _PRECISION), _cholesky)
+# XLA copies an input that it may not overwrite, which costs little only beside a large Cholesky.
+_DONATED_A = (Operand("a", rank=2, alias=0, alias_from=8192**2),)
+
+CHOLESKY = Operation("cholesky", "cholesky", _DONATED_A, (_UPPER, _PRECISION), _cholesky)
 CHOLESKY_EX = _with_info(CHOLESKY)
 QR = Operation("qr", "qr", _A, (_MODE, _PRECISION), _qr)
 GEQRF = Operation("geqrf", "geqrf", _A, (_PRECISION,), _geqrf)
@@ -103,6 +120,26 @@ EIGH_EX = _with_info(EIGH)
 EIGVALSH = Operation("eigvalsh", "eigh", _A, (_UPLO, _PRECISION), _eigvalsh)
 # The eigendecomposition that matrix_function starts with, under the name that its errors give.
 MATRIX_FUNCTION = replace(EIGH, name="matrix_function")
+SOLVE_TRIANGULAR = Operation(
+    "solve_triangular",
+    "solve_triangular",
+    (*_A, Operand("b", rank=2)),
+    (_UPPER, _ADJOINT, _LEFT, _PRECISION),
+    _solve,
+)
+CHO_SOLVE = Operation(
+    "cho_solve",
+    "cho_solve",
+    (Operand("factor", rank=2), Operand("b", rank=2)),
+    (_UPPER, _PRECISION),
+    _solve,
+)
+
+# For jaxlinalg.jax: these factor (A + Aᴴ) / 2, which their kernels form as they read.
+SYMMETRIZING = {
+    plain: replace(plain, options=(*plain.options, Choice("symmetrize", (False, True))))
+    for plain in (CHOLESKY, EIGH, EIGVALSH)
+}
 
 OPERATIONS = {
     operation.name: operation
@@ -116,5 +153,7 @@ OPERATIONS = {
         EIGH_EX,
         EIGVALSH,
         MATRIX_FUNCTION,
+        SOLVE_TRIANGULAR,
+        CHO_SOLVE,
     )
 }

@@ -33,6 +33,8 @@ def route(
     arrays = [Spec(sides, dtype_name)]
     if operation is HOUSEHOLDER_PRODUCT:
         arrays.append(Spec((*sides[:-2], min(sides[-2:], default=0)), dtype_name))
+    elif len(operation.operands) == 2:  # A solve's route does not depend on its right-hand sides.
+        arrays.append(arrays[0])
     choices = [o for o in operation.options if isinstance(o, Choice)]
     options = tuple(precision if o.name == "precision" else o.values[0] for o in choices)
     try:

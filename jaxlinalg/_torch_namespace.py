@@ -6,7 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._functorch import is_legacy_batchedtensor
 
+from jaxlinalg._api import cho_solve, solve_triangular
 from jaxlinalg._namespace import Namespace
 
 _WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
@@ -35,9 +37,23 @@ def _at_full_precision(function: Callable[..., Tensor]) -> Callable[..., Tensor]
     return exact
 
 
-def _solve_triangular(a: Tensor, b: Tensor, *, upper: bool, left: bool = True) -> Tensor:
-    solution: Tensor = torch.linalg.solve_triangular(a, b, upper=upper, left=left)
-    return solution
+# The vmap behind `is_grads_batched` and vectorized Jacobians knows only PyTorch's own operators.
+
+
+def _solve_triangular(
+    a: Tensor, b: Tensor, *, upper: bool, adjoint: bool = False, left: bool = True, **_: str
+) -> Tensor:
+    if not (is_legacy_batchedtensor(a) or is_legacy_batchedtensor(b)):
+        return solve_triangular(a, b, upper=upper, adjoint=adjoint, left=left)
+    builtin = _at_full_precision(torch.linalg.solve_triangular)
+    return builtin(a.mT.conj() if adjoint else a, b, upper=upper != adjoint, left=left)
+
+
+def _cho_solve(factor: Tensor, b: Tensor, *, upper: bool, **_: str) -> Tensor:
+    if not (is_legacy_batchedtensor(factor) or is_legacy_batchedtensor(b)):
+        return cho_solve(factor, b, upper=upper)
+    half = _solve_triangular(factor, b, upper=upper, adjoint=upper)
+    return _solve_triangular(factor, half, upper=upper, adjoint=not upper)
 
 
 def _solve(a: Tensor, b: Tensor) -> Tensor:
@@ -56,7 +72,8 @@ NAMESPACE = Namespace(
     xp=torch,
     concatenate=torch.cat,  # Its other names have no rule for a vectorized Jacobian.
     matmul=_at_full_precision(torch.matmul),
-    solve_triangular=_at_full_precision(_solve_triangular),
+    solve_triangular=_solve_triangular,
+    cho_solve=_cho_solve,
     solve=_at_full_precision(_solve),
     half_triangle=_half_triangle,
     eye=lambda rows, cols, like: torch.eye(rows, cols, dtype=like.dtype, device=like.device),

@@ -89,8 +89,8 @@ def _jitted(operation: Operation, a: jax.Array, options: Options, symmetrize: bo
     signature = _jax_adapter.check(operation, [a], options)
     (a,) = align([a.astype(signature.operands[0].dtype)], len(signature.batch))
     if symmetrize:
-        a = hermitian_part(a)
-    elif operation is _operations.CHOLESKY and _MIRRORS_CHOLESKY_TANGENT:
+        return _jax_adapter.call(_operations.SYMMETRIZING[operation], [a], (*options, True))
+    if operation is _operations.CHOLESKY and _MIRRORS_CHOLESKY_TANGENT:
         a = _read_lower(a)
     return _jax_adapter.call(operation, [a], options, hermitian=False)
 

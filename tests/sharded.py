@@ -21,6 +21,8 @@ def losses(a):
     matrices = [
         *(jaxlinalg.cholesky_ex(a).L, v * v * w[..., None, :], q * r),
         jaxlinalg.householder_product(a, a[..., 0, :]),
+        jaxlinalg.solve_triangular(a, a * a, upper=True, left=False),
+        jaxlinalg.cho_solve(a, a[..., :2]),
         jaxlinalg.matrix_function(a, lambda w: w**0.5),
     ]
     return sum((x * x * x).sum((-2, -1)) for x in matrices) + jaxlinalg.eigvalsh(a)[..., 0]

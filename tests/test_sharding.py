@@ -90,6 +90,31 @@ def test_a_sharded_operand_beside_one_that_is_not():
             assert_close(np.asarray(q), expected)
 
 
+@pytest.mark.parametrize("kind", [*KINDS, "shard_map"])
+def test_a_factor_that_a_sharded_batch_shares(kind):
+    mesh, factor = make_mesh(kind.replace("shard_map", "explicit")), np.linalg.cholesky(INPUT[0])
+    function = jaxlinalg.cho_solve
+    if kind == "shard_map":
+        function = jax.shard_map(function, mesh=mesh, in_specs=(P(), P("x")), out_specs=P("x"))
+    with jax.set_mesh(mesh):
+        operands = spread(factor, mesh), spread(INPUT, mesh, "x")
+        compiled = jax.jit(function).lower(*operands).compile()
+        assert not collectives(compiled)
+        assert_close(INPUT[0] @ np.asarray(compiled(*operands)), INPUT)
+
+
+@each_kind
+def test_sharded_factors_that_share_a_right_hand_side(kind):
+    mesh = make_mesh(kind)
+    with jax.set_mesh(mesh):
+        operands = spread(np.linalg.cholesky(INPUT), mesh, "x"), spread(INPUT[0], mesh)
+        compiled = jax.jit(jaxlinalg.cho_solve).lower(*operands).compile()
+        assert not collectives(compiled)
+        assert_close(
+            INPUT @ np.asarray(compiled(*operands)), np.broadcast_to(INPUT[0], INPUT.shape)
+        )
+
+
 def test_more_dimensions_than_shardy_has_letters():
     a = spread(INPUT.reshape(8, *[1] * 16, 4, 4), make_mesh("automatic"), "x")
     assert not collectives(jax.jit(jaxlinalg.eigh).lower(a).compile())
