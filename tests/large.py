@@ -44,11 +44,20 @@ def panel_block_rows(dtype):
     return 4096 // np.dtype(dtype).itemsize
 
 
+def wide_panel_block_rows(dtype):
+    """The same for a whole block of reflectors, which a small batch factors at once."""
+    return 256 if dtype == "float32" else 128
+
+
 def panel_regimes(dtype, device):
-    """For each way to factor a QR panel: rows that take it, and a batch that needs two turns."""
+    """For each way to factor a QR panel: rows that take it, and a batch that does.
+
+    All but the first are for panels of 32 columns, and need two turns of the card.
+    """
     block, count = panel_block_rows(dtype), multiprocessors(device)
     return {
-        "one block": (block, 2),
+        "cluster": (wide_panel_block_rows(dtype) + 37, 2),
+        "one block": (block, count // 2 + 1),
         "several blocks": (block + 37, count // 2 + 1),
         "streaming": (block * count + 37, 2),
     }

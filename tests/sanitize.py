@@ -7,6 +7,7 @@ Inputs are made and results checked on the CPU, so the only kernels launched are
 """
 
 import argparse
+import itertools
 import os
 import sys
 from pathlib import Path
@@ -16,9 +17,11 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from benchmarks.residuals import bound
 from tests.forms import DTYPES, FORMS, PLAIN_FORMS
 from tests.large import large_routes, panel_regimes
 from tests.shapes import Routes
+from tests.solves import SIZES_OF_EACH_ROUTE, SOLVES
 
 
 def cases(form, dtype, device, full):
@@ -30,8 +33,21 @@ def cases(form, dtype, device, full):
         if route not in small or route == "blocked":  # Only now has it several blocks.
             yield variant, batch, (n, n), route
     if form.name in ("qr", "geqrf"):
-        for regime, (rows, _) in panel_regimes(dtype, device).items():
-            yield form, 2, (rows, 3 if regime == "streaming" else 35), f"panels, {regime}"
+        for regime, (rows, batch) in panel_regimes(dtype, device).items():
+            yield form, batch, (rows, 3 if regime == "streaming" else 35), f"panels, {regime}"
+    if form.name == "eigvalsh":
+        size = np.dtype(dtype).itemsize
+        yield form, 2, ({4: 390, 8: 280, 16: 200}[size],) * 2, "reduction in a cluster"
+        yield form, 2, ({4: 1700, 8: 1200, 16: 800}[size],) * 2, "reduction in memory"
+
+
+def solves(dtype, device):
+    """Launch each route of the solves. Gives whether each result is right."""
+    for n, solve in itertools.product(SIZES_OF_EACH_ROUTE, SOLVES[1::4]):
+        print(f"{solve} {dtype} {n}", end=" ", flush=True)
+        a, b = solve.operands(2, n, 35, dtype)
+        (x,) = solve(*(torch.from_numpy(x).to(device) for x in (a, b)))
+        yield solve.errors(a, b, x.cpu().numpy()).max() <= bound(n, n)
 
 
 def launch(form, batch, shape, dtype, device):
@@ -48,7 +64,9 @@ def main(argv=None):
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--forms", nargs="+", choices=FORMS, default=list(map(str, PLAIN_FORMS)))
+    parser.add_argument(
+        "--forms", nargs="+", choices=[*FORMS, "solves"], default=[*map(str, PLAIN_FORMS), "solves"]
+    )
     parser.add_argument("--dtypes", nargs="+", choices=DTYPES, default=DTYPES)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--full", action="store_true", help="each small route's largest shape")
@@ -57,16 +75,18 @@ def main(argv=None):
     )
     args = parser.parse_args(argv)
 
-    wrong = 0
-    for form in (FORMS[name] for name in args.forms):
-        for dtype in args.dtypes:
-            for variant, batch, shape, name in cases(form, dtype, args.device, args.full):
-                if max(shape) > args.up_to:
-                    continue
+    def factorizations(form, dtype):
+        for variant, batch, shape, name in cases(form, dtype, args.device, args.full):
+            if max(shape) <= args.up_to:
                 print(f"{variant} {dtype} {(batch, *shape)}: {name}", end=" ", flush=True)
-                right = launch(variant, batch, shape, dtype, args.device)
-                print("ok" if right else "WRONG", flush=True)
-                wrong += not right
+                yield launch(variant, batch, shape, dtype, args.device)
+
+    wrong = 0
+    for name, dtype in itertools.product(args.forms, args.dtypes):
+        is_solve = name == "solves"
+        for right in solves(dtype, args.device) if is_solve else factorizations(FORMS[name], dtype):
+            print("ok" if right else "WRONG", flush=True)
+            wrong += not right
     return 1 if wrong else 0
 
 

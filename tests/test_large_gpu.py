@@ -9,7 +9,6 @@ from tests.backends import upload
 from tests.checks import assert_same_bits, to_numpy
 from tests.forms import FORMS
 from tests.large import fullest_route, panel_regimes
-from tests.shapes import longest_side
 
 DTYPE = "float32"
 
@@ -24,8 +23,7 @@ def calls(gpu):
     for regime, (rows, batch) in panel_regimes(DTYPE, gpu.device).items():
         calls.append((qr, batch, (rows, 5 if regime == "streaming" else 35)))
     for form in (FORMS["eigh"], FORMS["eigvalsh"]):
-        if longest_side(form, DTYPE, gpu.device, 259) == 259:
-            calls.append((form, 2, (259, 259)))
+        calls += [(form, 2, (259, 259)), (form, 2, (451, 451))]
     return calls
 
 

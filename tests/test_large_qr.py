@@ -56,7 +56,7 @@ def test_fast_precision_at_a_size_too_small_for_one_product(kernel_backend, dtyp
     assert_no(kernel_backend.complaints(QR.fast, QR.matrices(["random"], WIDE, dtype)))
 
 
-@pytest.mark.parametrize("regime", ["one block", "several blocks", "streaming"])
+@pytest.mark.parametrize("regime", ["cluster", "one block", "several blocks", "streaming"])
 def test_each_way_to_factor_a_panel(kernel_backend, dtype, regime):
     rows, batch = panel_regimes(dtype, kernel_backend.device)[regime]
     cols = 5 if kernel_backend.emulated and regime == "streaming" else 35
@@ -70,7 +70,9 @@ def test_both_sides_of_each_change_of_panel(kernel_backend, dtype):
     block = panel_block_rows(dtype)
     sides = [block + 32, block + 1, block * multiprocessors(kernel_backend.device) + 32]
     for rows in sample(kernel_backend, sides, 1, dtype):
-        assert_no(kernel_backend.complaints(QR, QR.matrices(["random"], (rows, 34), dtype)))
+        batch = 2 if rows > 2 * block else multiprocessors(kernel_backend.device) // 2 + 1
+        a = QR.matrices(["random"], (rows, 34), dtype)
+        assert_no(repeated_complaints(kernel_backend, QR, a, batch))
 
 
 def test_both_thread_orders_give_the_same_bits(dtype):

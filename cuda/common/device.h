@@ -12,11 +12,20 @@ namespace jaxlinalg::cuda {
 
 constexpr int kWarp = 32;
 constexpr int kMaxDevices = 64;
+constexpr int kLargestCluster = 16;
+
+inline int knob(const char* name, int otherwise) {
+  const char* v = getenv(name);
+  return v ? atoi(v) : otherwise;
+}
 
 struct Device {
   int index;
   int multiprocessors;
-  std::size_t shared_bytes;          // the most that one block may have
+  std::size_t shared_bytes;  // the most that one block may have
+  int largest_cluster;  // in blocks: 1 unless the code that runs was compiled for Hopper or later
+  // For each size of cluster, how many run at once if each block fills a multiprocessor.
+  int clusters[kLargestCluster + 1];
   std::string preferred_route = {};  // set by the emulator, to try a route on small matrices
 };
 
@@ -32,11 +41,21 @@ inline void require_shared_memory(const Device& device, std::size_t bytes) {
                     std::to_string(device.shared_bytes));
 }
 
+// When a grid's blocks start.
+enum class Start {
+  kInTurn,
+  // Perhaps before the kernel ahead has ended, which hides the launch. The kernel must begin with
+  // `await_earlier_kernels`.
+  kEarly,
+  kTogether,  // all at once, so that they may wait for each other
+};
+
 struct Grid {
   std::int64_t blocks;
   int threads;
   std::size_t shared_bytes;
-  bool together = false;  // all blocks run at once, and so may wait for each other
+  Start start = Start::kInTurn;
+  int cluster = 1;  // blocks that run at once and reach each other's shared memory
 
   unsigned checked_blocks() const {
     if (blocks > std::numeric_limits<int>::max()) {

@@ -1,5 +1,5 @@
-// Everything that the kernels take from CUDA beyond its keywords. Only this header and mma.cuh have
-// inline PTX, and tests/emulator/ replaces the two to run the same kernels on the host.
+// Everything that the kernels take from CUDA beyond its keywords. Inline PTX is found only here and
+// in the other headers that tests/emulator/ replaces, to run the same kernels on the host.
 //
 // Warp operations name all 32 lanes, so every lane must reach them.
 #pragma once
@@ -185,28 +185,33 @@ inline void check(cudaError_t status) {
   throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(status));
 }
 
+// Waits until the kernels ahead in the stream have ended: see Start::kEarly.
+__device__ __forceinline__ void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+void launch_kernel(const void* kernel, const Grid& grid, Stream stream, void* arguments);
+
 template <auto kKernel, class Arguments>
 void launch(const Grid& grid, Stream stream, Arguments arguments) {
-  // A kernel must ask, once on each device, for more shared memory than this.
+  // A kernel must ask, once on each device, for more than these.
   constexpr std::size_t kDefaultSharedBytes = 48 << 10;
-  if (grid.shared_bytes > kDefaultSharedBytes) {
+  constexpr int kPortableCluster = 8;
+  if (grid.shared_bytes > kDefaultSharedBytes || grid.cluster > kPortableCluster) {
     const Device& device = current_device();
     require_shared_memory(device, grid.shared_bytes);
     static std::atomic<bool> asked[kMaxDevices];
     if (!asked[device.index].load(std::memory_order_acquire)) {
       check(cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                  static_cast<int>(device.shared_bytes)));
+      if (device.largest_cluster > kPortableCluster)
+        check(cudaFuncSetAttribute(kKernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
       asked[device.index].store(true, std::memory_order_release);
     }
   }
-  void* pointers[] = {&arguments};
-  const auto* const kernel = reinterpret_cast<const void*>(kKernel);
-  const dim3 blocks(grid.checked_blocks()), threads(grid.threads);
-  const auto queue = static_cast<cudaStream_t>(stream);
-  check(
-      grid.together
-          ? cudaLaunchCooperativeKernel(kernel, blocks, threads, pointers, grid.shared_bytes, queue)
-          : cudaLaunchKernel(kernel, blocks, threads, pointers, grid.shared_bytes, queue));
+  launch_kernel(reinterpret_cast<const void*>(kKernel), grid, stream, &arguments);
 }
 
 }  // namespace jaxlinalg::cuda

@@ -25,4 +25,33 @@ struct Reflection {
   }
 };
 
+// H^H A H = A - v w^H - w v^H for a Hermitian A, from the products of A with the pivot's unit
+// vector e and with the raw tail t, which need no norm.
+template <class T>
+struct ReflectedUpdate {
+  using R = Real<T>;
+  T tau, to_vector, w_pivot;
+  R shift;  // w = tau A v + shift v
+
+  JAXLINALG_INLINE ReflectedUpdate(const Reflection<T>& h, R e_a_e, T e_a_t, R t_a_t)
+      : tau(h.tau), to_vector(h.to_vector) {
+    const T cross = to_vector * e_a_t;
+    const R v_a_v = e_a_e + 2 * real(cross) + add_square(R(0), to_vector) * t_a_t;
+    shift = R(-0.5) * add_square(R(0), tau) * v_a_v;
+    w_pivot = fma(tau, from_real<T>(e_a_e) + cross, from_real<T>(shift));
+  }
+
+  struct Entries {
+    T v, w, next;  // `next` is of the pivot's column, once updated
+  };
+
+  // For the row that lies this far `below` the pivot.
+  JAXLINALG_INLINE Entries entries(int below, T t, T a_t, T a_e) const {
+    const T v = select(below == 0, from_real<T>(1), to_vector * t);
+    const T w = select(below > 0, fma(v, shift, tau * fma(to_vector, a_t, a_e)),
+                       select(below == 0, w_pivot, T{}));
+    return {v, w, fma(-v, conj(w_pivot), a_e - w)};
+  }
+};
+
 }  // namespace jaxlinalg::cuda

@@ -36,6 +36,7 @@ struct Sweep {
 
 template <class Pass>
 __global__ void __launch_bounds__(Sweep<Pass>::kWarps* kWarp) sweep_matrices(Sweep<Pass> sweep) {
+  await_earlier_kernels();
   const unsigned band = blockIdx.x / sweep.across;
   const std::int64_t col = std::int64_t{blockIdx.x % sweep.across} * kWarp + threadIdx.x % kWarp;
   const std::int64_t top =
@@ -51,7 +52,7 @@ void sweep(std::int64_t batch, std::int64_t rows, std::int64_t cols, const Pass&
   constexpr int kWarps = Sweep<Pass>::kWarps;
   const auto down = static_cast<unsigned>(ceil_div(rows, kWarps * Pass::kRows));
   const auto across = static_cast<unsigned>(ceil_div(cols, kWarp));
-  launch<sweep_matrices<Pass>>({batch * down * across, kWarps * kWarp, 0}, stream,
+  launch<sweep_matrices<Pass>>({batch * down * across, kWarps * kWarp, 0, Start::kEarly}, stream,
                                Sweep<Pass>{pass, rows, cols, down, across});
 }
 

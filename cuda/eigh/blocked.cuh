@@ -72,10 +72,9 @@ class BlockedEigh {
                                     reduction_.a.from(first + 1, first),
                                     reduction_.tau.from(0, first),
                                     gram_,
-                                    weights_,
                                     scratch};
       block.compute_gram(stream);
-      block.apply(vectors.from(first + 1, 0), n_, false, Precision::kFull, stream);
+      block.apply(vectors.from(first + 1, 0), n_, weights_, stream);
     }
   }
 

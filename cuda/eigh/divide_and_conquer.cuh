@@ -51,14 +51,17 @@ class DivideAndConquer {
       level.leaf_vectors = vectors(depth_);
       clear_padding(level.leaf_vectors, stream);
     }
-    launch<solve_leaves<R>>({batch_ * level.live_nodes(), 2 * kLargestLeaf, sizeof(LeafStorage<R>)},
-                            stream, level);
+    launch<solve_leaves<R>>(
+        {batch_ * level.live_nodes(), 2 * kLargestLeaf, sizeof(LeafStorage<R>), Start::kEarly},
+        stream, level);
     for (int depth = depth_ - 1; depth >= 0; --depth) {
       level.width *= 2;
       level.last = depth == 0;
-      const Grid by_value{batch_ * ceil_div(level.n, MergeTask<R>::kPerBlock), kMergeThreads, 0};
+      const Grid by_value{batch_ * ceil_div(level.n, MergeTask<R>::kPerBlock), kMergeThreads, 0,
+                          Start::kEarly};
       launch<sort_halves<R>>(by_value, stream, level);
-      launch<deflate_nodes<R>>({batch_ * level.live_nodes(), kWarp, 0}, stream, level);
+      launch<deflate_nodes<R>>({batch_ * level.live_nodes(), kWarp, 0, Start::kEarly}, stream,
+                               level);
       launch<find_roots<R>>(by_value, stream, level);
       if (eigenvectors.data || !level.last) launch<weigh_sources<R>>(by_value, stream, level);
       launch<finish_columns<R>>(by_value, stream, level);

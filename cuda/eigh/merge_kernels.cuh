@@ -59,6 +59,7 @@ struct LeafStorage {
 
 template <class R>
 __global__ void __launch_bounds__(2 * kLargestLeaf, 32 / sizeof(R)) solve_leaves(Level<R> level) {
+  await_earlier_kernels();
   LeafStorage<R>& own = *reinterpret_cast<LeafStorage<R>*>(shared_memory());
   const std::int64_t matrix = blockIdx.x / level.live_nodes();
   const Span leaf = level.span(blockIdx.x % level.live_nodes());
@@ -123,6 +124,7 @@ struct MergeTask {
 
 template <class R>
 __global__ void __launch_bounds__(kMergeThreads) sort_halves(Level<R> level) {
+  await_earlier_kernels();
   const MergeTask<R> own(level);
   const int i = own.index;
   R largest = 0;
@@ -141,6 +143,7 @@ __global__ void __launch_bounds__(kMergeThreads) sort_halves(Level<R> level) {
 // A warp for each node. Every lane follows the whole scan, and keeps the result for its own entry.
 template <class R>
 __global__ void __launch_bounds__(kWarp) deflate_nodes(Level<R> level) {
+  await_earlier_kernels();
   const std::int64_t matrix = blockIdx.x / level.live_nodes();
   const int index = blockIdx.x % level.live_nodes(), lane = threadIdx.x;
   const Span span = level.span(index);
@@ -172,6 +175,7 @@ __global__ void __launch_bounds__(kWarp) deflate_nodes(Level<R> level) {
 
 template <class R>
 __global__ void __launch_bounds__(kMergeThreads) find_roots(Level<R> level) {
+  await_earlier_kernels();
   const MergeTask<R> own(level);
   const auto& node = own[level.nodes][own.node];
   const Entry<R> entry = own.entry(level);
@@ -184,6 +188,7 @@ __global__ void __launch_bounds__(kMergeThreads) find_roots(Level<R> level) {
 
 template <class R>
 __global__ void __launch_bounds__(kMergeThreads) weigh_sources(Level<R> level) {
+  await_earlier_kernels();
   const MergeTask<R> own(level);
   const int column = own[level.places][own.index].column;
   const R edge = own[column < own.span.middle ? level.first_row : level.last_row][column];
@@ -194,6 +199,7 @@ __global__ void __launch_bounds__(kMergeThreads) weigh_sources(Level<R> level) {
 // The new eigenvectors' norms and edges. At the last level, their order instead of their edges.
 template <class R>
 __global__ void __launch_bounds__(kMergeThreads) finish_columns(Level<R> level) {
+  await_earlier_kernels();
   const MergeTask<R> own(level);
   int column = own.index;
   if (level.last) {

@@ -1,7 +1,12 @@
-// Householder reduction of large Hermitian matrices to real tridiagonal ones, panel by panel.
+// Householder reduction of large Hermitian matrices to real tridiagonal ones: panel by panel in
+// memory, until the rest fits on chip.
 #pragma once
 
+#include <algorithm>
+
 #include "cuda/eigh/reduction_panel.cuh"
+#include "cuda/eigh/resident_reduction.cuh"
+#include "cuda/eigh/square_reduction.cuh"
 #include "cuda/gemm/product.cuh"
 
 namespace jaxlinalg::cuda {
@@ -34,12 +39,77 @@ class Reduction {
 
   // `arrivals` is a counter for each matrix, zero at first.
   void run(Matrices<int> arrivals, Stream stream) const {
+    if (sizeof(T) == 4 && knob("HELD", 0))
+      return run2<ResidentArrangement<T, 8,
+                                      sizeof(T) == 4   ? 5
+                                      : sizeof(T) == 8 ? 8
+                                                       : 3>>(arrivals, stream);
+    run2<ResidentArrangement<T, 8, sizeof(T) == 4 ? 4 : sizeof(T) == 8 ? 8 : 3>>(arrivals, stream);
+  }
+
+  template <class Resident>
+  void run2(Matrices<int> arrivals, Stream stream) const {
+    const Device& device = current_device();
+    int k = 0;
+    while (n_ - k > kLargestSquare &&
+           Resident(batch_, n_ - k, device).cycles > panel_cycles(n_ - k))
+      k += kHermitianTile;
+    reduce_panels(k, arrivals, stream);
+
+    if (n_ - k > kLargestSquare) {
+      sweep(batch_, a.stride - k, kWarp, CompleteDiagonalTiles<T>{a.from(k, k)}, stream);
+    }
+    // Each launch deals out what is left afresh.
+    while (n_ - k > kLargestSquare) {
+      const int steps = smaller(2 * kHermitianTile, steps_to(kLargestSquare, k));
+      Resident(batch_, n_ - k, device).reduce(batch_, remainder(k, steps), stream);
+      k += steps;
+    }
+
+    if constexpr (sizeof(T) == 4) {
+      reduce_squares<SquareShape<kLargestSquare, 16, 256, 1>, SquareShape<128, 16, 256, 2>,
+                     SquareShape<64, 8, 128, 5>>(k, false, stream);
+    } else {
+      reduce_squares<SquareShape<kLargestSquare, 16, 256, 1>,
+                     SquareShape<64, 16, 256, sizeof(T) == 8 ? 3 : 2>>(k, false, stream);
+    }
+  }
+
+ private:
+  // A thread then holds up to 144 words of it.
+  static constexpr int kLargestSquare = sizeof(T) == 4 ? 192 : sizeof(T) == 8 ? 128 : 96;
+
+  int steps_to(int size, int k) const { return round_up(larger(n_ - k - size, 0), kHermitianTile); }
+
+  Remainder<T> remainder(int k, int steps) const {
+    return {
+        n_ - k, steps, a.from(k, k), tau.from(0, k), diagonal.from(0, k), off_diagonal.from(0, k)};
+  }
+
+  // Each shape reduces the matrix until it fits the next.
+  template <class Shape, class... Smaller>
+  void reduce_squares(int k, bool whole, Stream stream) const {
+    int steps = n_ - k - 1;
+    if constexpr (sizeof...(Smaller) > 0) steps = steps_to(std::max({Smaller::kSize...}), k);
+    if (steps > 0) launch_square<T, Shape>(batch_, {remainder(k, steps), whole}, stream);
+    if constexpr (sizeof...(Smaller) > 0)
+      reduce_squares<Smaller...>(k + steps, whole || steps > 0, stream);
+  }
+
+  // A column of the whole batch by panels, on an H100: its barriers, and the triangles' way from
+  // the caches or from memory.
+  std::int64_t panel_cycles(int size) const {
+    const auto bytes = static_cast<std::int64_t>(batch_ * size * size * sizeof(T) / 2);
+    return knob("PC", 10'500) + bytes / 2800 + larger<std::int64_t>(0, bytes - (55 << 20)) / 1500;
+  }
+
+  void reduce_panels(int columns, Matrices<int> arrivals, Stream stream) const {
     int earlier_arrivals = 0;
-    for (int k = 0; k < n_ - 1; k += kReductionPanel) {
+    for (int k = 0; k < columns; k += kReductionPanel) {
       const int corner = k / kHermitianTile * kHermitianTile;
       Panel panel{n_ - corner,
                   k - corner,
-                  smaller(kReductionPanel, n_ - 1 - k),
+                  kReductionPanel,
                   a.from(corner, corner),
                   tau.from(0, corner),
                   diagonal.from(0, corner),
@@ -58,7 +128,6 @@ class Reduction {
       if (panel.blocks > 1) earlier_arrivals += 2 * panel.steps * panel.blocks;
 
       const int next = k + kReductionPanel, rest = n_ - next;
-      if (rest < 2) break;
       multiply(Product<T>{batch_,
                           rest,
                           rest,
@@ -73,7 +142,6 @@ class Reduction {
     }
   }
 
- private:
   // Each with a tile for every warp.
   static int most_blocks(int tiles) {
     return smaller(ceil_div(tiles * (tiles + 1) / 2, kReductionWarps<T>), 256);
@@ -108,7 +176,8 @@ class Reduction {
     // In a large batch, blocks that leave room for others hide each other's waits.
     const auto neighbours = spare == 0 ? static_cast<int>(device.shared_bytes / (bytes + 1024)) : 1;
     const int warps = smaller(triangle, kReductionWarps<T> / smaller(larger(neighbours, 1), 4));
-    return {batch_ * panel.blocks, warps * kWarp, bytes, panel.blocks > 1};
+    return {batch_ * panel.blocks, warps * kWarp, bytes,
+            panel.blocks > 1 ? Start::kTogether : Start::kEarly};
   }
 
   std::int64_t batch_;

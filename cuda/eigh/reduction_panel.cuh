@@ -256,11 +256,7 @@ class PanelReducer {
     const R e_b_e = lanes_sum<kWarp>(real(lane() == kPivotDiagonal ? head : -head * of_pivot));
     const R t_b_t = lanes_sum<kWarp>(real(lane() == kQuadratic ? sum : -conj(sum) * of_tail));
     const Reflection<T> h(shuffle(head, kAlpha, kWarp), shuffle(real(sum), kTailSquare, kWarp));
-    const T s = h.to_vector, cross = s * e_b_t;
-    const R v_b_v = e_b_e + 2 * real(cross) + add_square(R(0), s) * t_b_t;
-    // w = tau B v + shift v
-    const R shift = R(-0.5) * add_square(R(0), h.tau) * v_b_v;
-    const T w_pivot = fma(h.tau, from_real<T>(e_b_e) + cross, from_real<T>(shift));
+    const ReflectedUpdate<T> update(h, e_b_e, e_b_t, t_b_t);
     if (block_ == 0 && threadIdx.x == 0) {
       p_.tau(matrix_, 0, k) = h.tau;
       p_.off_diagonal(matrix_, 0, k) = h.beta;
@@ -280,12 +276,10 @@ class PanelReducer {
           b_e = fma(-own.at[e], unit.at[e], b_e);
         }
       }
-      const T v = select(i == pivot, from_real<T>(1), s * tail_[i]);
-      const T w = select(i > pivot, fma(v, shift, h.tau * fma(s, b_t, b_e)),
-                         select(i == pivot, w_pivot, T{}));
+      const auto [v, w, next] = update.entries(i - pivot, tail_[i], b_t, b_e);
       row(i)[2 * j] = v;
       row(i)[2 * j + 1] = w;
-      set_column(i, pivot, fma(-v, conj(w_pivot), b_e - w));
+      set_column(i, pivot, next);
     });
   }
 
@@ -312,6 +306,7 @@ class PanelReducer {
 template <class T>
 __global__ void __launch_bounds__(kReductionWarps<T>* kWarp, 1)
     reduce_panel(ReductionPanel<T> panel) {
+  await_earlier_kernels();
   PanelReducer<T>(panel, blockIdx.x / panel.blocks).run();
 }
 

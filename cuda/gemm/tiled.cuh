@@ -101,6 +101,7 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocks)
   using Storage = ProductStorage<Arithmetic, Shape, kLeftAcross, kRightAcross>;
   constexpr int kDepth = Storage::kDepth, kWarpsAcross = Shape::kCols / Shape::kWarpCols;
   Storage& shared = *reinterpret_cast<Storage*>(shared_memory());
+  await_earlier_kernels();
 
   const ProductTile tile = p.tile(blockIdx.x, Shape::kRows, Shape::kCols);
   if (!touches(p.written, tile.top, tile.left, tile.rows, tile.cols)) return;
@@ -153,7 +154,7 @@ void launch_product(const Product<typename Arithmetic::Scalar>& product, Stream 
                               Arithmetic::kDepth,
                               current_device().multiprocessors * Shape::kBlocks);
   launch<multiply_tiles<Arithmetic, Shape, kLeftAcross, kRightAcross>>(
-      {tiled.count, Shape::kThreads, sizeof(Storage)}, stream, tiled);
+      {tiled.count, Shape::kThreads, sizeof(Storage), Start::kEarly}, stream, tiled);
   tiled.sum_parts(product, stream);
 }
 

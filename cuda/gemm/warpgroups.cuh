@@ -160,6 +160,7 @@ class WarpgroupProduct {
 
 template <class Work>
 __global__ void __launch_bounds__(Work::kThreads, 1) multiply_by_warpgroups(TiledProduct<float> p) {
+  await_earlier_kernels();
   if constexpr (kHasWarpgroups) Work::run(p);
 }
 
@@ -170,7 +171,7 @@ void launch_warpgroup_product(const Product<float>& product, Stream stream) {
                                   multiprocessors);
   launch<multiply_by_warpgroups<Work>>(
       {smaller<std::int64_t>(tiled.count, multiprocessors), Work::kThreads,
-       sizeof(typename Work::Shared) + kPanelAlignment},
+       sizeof(typename Work::Shared) + kPanelAlignment, Start::kEarly},
       stream, tiled);
   tiled.sum_parts(product, stream);
 }

@@ -160,8 +160,8 @@ void start(Task task, Stream stream) {
   task.parts = smaller(task.parts, most_blocks);
   task.part_size = round_up(ceil_div(packs, task.parts), kWarp) * kPackSize<T>;
   const std::int64_t rows_at_once = ceil_div(rows, ceil_div(rows, most_blocks / task.parts));
-  launch<kKernel>({rows_at_once * task.parts, kPartTeam, RowTeam::kSharedBytes, true}, stream,
-                  task);
+  launch<kKernel>({rows_at_once * task.parts, kPartTeam, RowTeam::kSharedBytes, Start::kTogether},
+                  stream, task);
 }
 
 }  // namespace

@@ -13,7 +13,6 @@ struct BlockReflector {
   int count;
   Matrices<const T> vectors, tau;
   Matrices<T> gram;     // count x count
-  Matrices<T> weights;  // scratch: `count` rows as wide as any C
   Matrices<T> scratch;  // see Product
 
   // Must come before `apply`. Always at full precision, or Q would not be orthogonal.
@@ -23,22 +22,27 @@ struct BlockReflector {
     multiply(product, stream);
   }
 
-  // Multiplies `c` from the left, by the block or by its adjoint.
-  void apply(Matrices<T> c, std::int64_t cols, bool adjoint, Precision precision,
-             Stream stream) const {
-    Product<T> product = projection({c}, cols, weights);
-    product.precision = precision;
-    multiply(product, stream);
-    subtract({count, cols, adjoint, gram, tau, weights}, c, precision, stream);
+  // Multiplies `c` from the left by the block. `weights` is scratch, of `count` x `cols`.
+  void apply(Matrices<T> c, std::int64_t cols, Matrices<T> weights, Stream stream) const {
+    multiply(projection({c}, cols, weights), stream);
+    subtract({count, cols, false, gram, tau, weights}, c, Precision::kFull, stream);
   }
 
-  // `compute_gram` and the adjoint's `apply` with one product less, for a `c` that adjoins the
-  // vectors on their right. `weights` must be `count` wider, and `gram` is not used.
-  void reduce_neighbours(Matrices<T> c, std::int64_t cols, Stream stream) const {
-    multiply(projection({vectors, false, Triangle::kUnitLower, count}, count + cols, weights),
-             stream);
-    subtract({count, cols, true, weights, tau, weights.from(0, count)}, c, Precision::kFull,
-             stream);
+  // Computes `gram`, and multiplies by the block's adjoint a `c` that adjoins the vectors on their
+  // right. The weights adjoin `gram` likewise, so that one product can give both.
+  void reduce_neighbours(Matrices<T> c, std::int64_t cols, Precision precision,
+                         Stream stream) const {
+    const Matrices<T> weights = gram.from(0, count);
+    if (precision == Precision::kFull) {
+      multiply(projection({vectors, false, Triangle::kUnitLower, count}, count + cols, gram),
+               stream);
+    } else {
+      compute_gram(stream);
+      Product<T> product = projection({c}, cols, weights);
+      product.precision = precision;
+      multiply(product, stream);
+    }
+    subtract({count, cols, true, gram, tau, weights}, c, precision, stream);
   }
 
   Factor<T> v() const { return {vectors, false, Triangle::kUnitLower}; }

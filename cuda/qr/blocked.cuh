@@ -1,9 +1,11 @@
-// Householder QR at any size: panels of 32 columns within larger blocks, and Q by the same blocks.
+// Householder QR at any size: blocks of reflectors, each found at once or by panels of 32 columns,
+// and Q by the same blocks.
 #pragma once
 
 #include "cuda/qr/block_reflector.cuh"
 #include "cuda/qr/panel.cuh"
 #include "cuda/qr/passes.cuh"
+#include "cuda/qr/wide_panel.cuh"
 #include "cuda/routes.h"
 
 namespace jaxlinalg::cuda {
@@ -12,6 +14,7 @@ template <class T>
 class BlockedQr {
   using Panels = PanelLauncher<T>;
   static constexpr int kBlock = kMostReflectors<T>;
+  using WidePanels = WidePanelLauncher<T, Tiling<sizeof(T) == 4 ? 256 : 128, kBlock, 16, 16>>;
 
  public:
   BlockedQr(const Householder& problem, void* workspace)
@@ -23,8 +26,8 @@ class BlockedQr {
     sizes_.words = {reinterpret_cast<int*>(cleared_.data + slot_words), 0,
                     2 * cleared_.batch_stride};
     tau_ = carver_.take<T>(1, p_.reflectors);
-    grams_ = carver_.take<T>(p_.q_cols > 0 ? p_.reflectors : block, block);
-    weights_ = carver_.take<T>(block, larger(p_.cols, p_.q_cols));
+    projections_ = carver_.take<T>(block, factors() ? p_.cols : p_.reflectors);
+    q_weights_ = carver_.take<T>(block, p_.q_cols);
     scratch_ = carver_.take<T>(1, p_.rows < 256 ? 0 : p_.rows * p_.reflectors / 4);
     if (!factors() || works_in_r()) return;
     // Aligning the rows of a narrow matrix would take too much memory.
@@ -71,7 +74,7 @@ class BlockedQr {
     return p_.reflectors >= 1024 ? p_.precision : Precision::kFull;
   }
 
-  // With Q to come, each block keeps its Gram matrix.
+  // `projections_` has a column for each of the matrix's. So a block's Gram matrix stays for Q.
   BlockReflector<T> reflectors(Matrices<const T> compact, Matrices<const T> tau, std::int64_t first,
                                int most) const {
     return {p_.batch,
@@ -79,26 +82,42 @@ class BlockedQr {
             places_before(p_.reflectors, first, most),
             compact.from(first, first),
             tau.from(0, first),
-            grams_.from(p_.q_cols > 0 ? first : 0, 0),
-            weights_,
+            projections_.from(0, first),
             scratch_};
+  }
+
+  Panel<T> panel(std::int64_t first, int cols) const {
+    return {p_.batch,
+            p_.rows - first,
+            cols,
+            work_.from(first, first),
+            tau_.from(0, first),
+            cleared_,
+            static_cast<unsigned>(first)};
+  }
+
+  void factor_block(std::int64_t first, std::int64_t end, Stream stream) const {
+    const Panel<T> whole = panel(first, static_cast<int>(end - first));
+    if (WidePanels::suits(whole, current_device())) return WidePanels::factor(whole, stream);
+    for (std::int64_t k = first; k < end; k += kQrPanel) {
+      const BlockReflector<T> narrow = reflectors(work_, tau_, k, kQrPanel);
+      const std::int64_t next = k + narrow.count;
+      Panels::factor(panel(k, narrow.count), stream);
+      if (next < end)
+        narrow.reduce_neighbours(work_.from(k, next), end - next, Precision::kFull, stream);
+    }
   }
 
   void factor(Stream stream) const {
     for (std::int64_t first = 0; first < p_.reflectors; first += kBlock) {
       const BlockReflector<T> block = reflectors(work_, tau_, first, kBlock);
       const std::int64_t end = first + block.count;
-      for (std::int64_t k = first; k < end; k += kQrPanel) {
-        const BlockReflector<T> panel = reflectors(work_, tau_, k, kQrPanel);
-        const std::int64_t next = k + panel.count;
-        Panels::factor({p_.batch, panel.rows, panel.count, work_.from(k, k), tau_.from(0, k),
-                        cleared_, static_cast<unsigned>(k)},
-                       stream);
-        if (next < end) panel.reduce_neighbours(work_.from(k, next), end - next, stream);
+      factor_block(first, end, stream);
+      if (end < p_.cols) {
+        block.reduce_neighbours(work_.from(first, end), p_.cols - end, update_precision(), stream);
+      } else if (p_.q_cols > 0) {
+        block.compute_gram(stream);
       }
-      if (end < p_.cols || p_.q_cols > 0) block.compute_gram(stream);
-      if (end < p_.cols)
-        block.apply(work_.from(first, end), p_.cols - end, true, update_precision(), stream);
     }
   }
 
@@ -110,7 +129,7 @@ class BlockedQr {
       const std::int64_t first = end - kBlock;
       const BlockReflector<T> block = reflectors(compact, tau, first, kBlock);
       if (!factors()) block.compute_gram(stream);
-      block.apply(q.from(first, first), p_.q_cols - first, false, Precision::kFull, stream);
+      block.apply(q.from(first, first), p_.q_cols - first, q_weights_, stream);
     }
     sweep(p_.batch, p_.rows, p_.q_cols, Spoil<T>{q, sizes_.words}, stream);
   }
@@ -119,7 +138,7 @@ class BlockedQr {
   Carver carver_;
   Matrices<std::uint64_t> cleared_;
   ColumnSizes<T> sizes_;
-  Matrices<T> tau_, grams_, weights_, scratch_, work_;
+  Matrices<T> tau_, projections_, q_weights_, scratch_, work_;
 };
 
 template <class T>

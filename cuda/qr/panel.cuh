@@ -204,6 +204,7 @@ JAXLINALG_INLINE void factor_streaming(const Panel<T>& panel, std::int64_t matri
 // With no slots, the rows stay in global memory.
 template <class T, int kSlots, int kWarps>
 __global__ void __launch_bounds__(kWarps* kWarp, 1) factor_panel(Panel<T> panel) {
+  await_earlier_kernels();
   for (std::int64_t matrix = blockIdx.x / panel.blocks; matrix < panel.batch;
        matrix += gridDim.x / panel.blocks) {
     if constexpr (kSlots > 0) {
@@ -236,7 +237,7 @@ struct PanelLauncher {
     const std::int64_t at_once =
         together ? smaller<std::int64_t>(panel.batch, processors / panel.blocks) : panel.batch;
     Grid grid{at_once * panel.blocks, static_cast<int>(ceil_div(warps, blocks)) * kWarp,
-              sizeof(typename PanelStep<T>::Shared), together};
+              sizeof(typename PanelStep<T>::Shared), together ? Start::kTogether : Start::kEarly};
     if (blocks <= processors) return launch<factor_panel<T, kSlots, kWarps>>(grid, stream, panel);
     grid.threads = kMostPanelWarps * kWarp;
     launch<factor_panel<T, 0, kMostPanelWarps>>(grid, stream, panel);

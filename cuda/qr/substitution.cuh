@@ -42,6 +42,7 @@ struct SubstitutionLayout {
 
 template <class T, bool kAdjoint>
 __global__ void __launch_bounds__(2 * kMostReflectors<T>) substitute(Substitution<T> s) {
+  await_earlier_kernels();
   using Layout = SubstitutionLayout<T>;
   constexpr int kRows = Layout::kRows, kColumns = Layout::kColumns, kPack = Pack<T>::kSize;
   auto& head = *reinterpret_cast<typename Layout::Head*>(shared_memory());
@@ -139,7 +140,8 @@ void launch_substitution(std::int64_t batch, const Substitution<T>& s, Stream st
   const int warps = ceil_div(s.count, Layout::kRows);
   const Grid grid{
       batch * ceil_div(s.cols, Layout::kColumns * kWarp), warps * kWarp,
-      sizeof(typename Layout::Head) + Layout::square(warps, 0) * sizeof(typename Layout::Square)};
+      sizeof(typename Layout::Head) + Layout::square(warps, 0) * sizeof(typename Layout::Square),
+      Start::kEarly};
   (s.adjoint ? launch<substitute<T, true>, Substitution<T>>
              : launch<substitute<T, false>, Substitution<T>>)(grid, stream, s);
 }

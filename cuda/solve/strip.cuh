@@ -27,7 +27,7 @@ class StripSolver {
   static Grid grid(const System<T>& s) {
     const int warps = ceil_div(s.n, kTile);
     return {s.batch * ceil_div(s.vectors, kWarp), warps * kWarp,
-            warps * sizeof(Diagonal) + kWarp * (warps * kTile + kPack) * sizeof(T)};
+            warps * sizeof(Diagonal) + kWarp * (warps * kTile + kPack) * sizeof(T), Start::kEarly};
   }
 
   JAXLINALG_INLINE explicit StripSolver(const System<T>& s)
@@ -203,6 +203,7 @@ class StripSolver {
 template <class T>
 __global__ void __launch_bounds__(StripSolver<T>::kMostThreads, sizeof(T) == 4 ? 2 : 1)
     solve_strips(System<T> s) {
+  await_earlier_kernels();
   StripSolver<T>(s).run();
 }
 

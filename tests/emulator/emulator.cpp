@@ -1,6 +1,6 @@
 // A warp runs for as long as it can before the next one starts, so a missing barrier shows in one
-// of the two orders. Blocks run one at a time unless launched together. Shared memory starts as NaN
-// and ends at an inaccessible page.
+// of the two orders. Blocks run one at a time unless launched together or in a cluster. Shared
+// memory starts as NaN and ends at an inaccessible page.
 #include "tests/emulator/emulator.h"
 
 #include <setjmp.h>
@@ -21,6 +21,7 @@ namespace {
 using cuda::kWarp;
 
 constexpr int kMostThreads = 1024, kProcessors = 4;
+constexpr std::size_t kHopperSharedBytes = 232448;
 constexpr int kPoison = 0xff;  // NaN in every floating type
 constexpr std::size_t kStackBytes = 256 << 10, kArenaBytes = 1 << 20, kGuardBytes = 64 << 10;
 
@@ -77,13 +78,18 @@ struct Processor {
 struct Machine {
   std::mutex mutex;
   bool reverse_order = false;
-  cuda::Device device{0, kProcessors, 232448};
+  cuda::Device device{0,
+                      kProcessors,
+                      kHopperSharedBytes,
+                      cuda::kLargestCluster,
+                      {0, kProcessors, 2, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1}};
   const std::function<void()>* kernel = nullptr;
   int threads = 0;
   jmp_buf scheduler;
-  Processor processors[kProcessors];
+  Processor processors[cuda::kLargestCluster];
   Processor* active = nullptr;
-  Barrier news;
+  int cluster = 1;
+  Barrier news, cluster_barrier;
 } machine;
 
 Fiber& current() { return machine.active->fibers[cuda::threadIdx.x]; }
@@ -195,20 +201,25 @@ void configure(bool reverse_order, std::size_t shared_bytes, const std::string& 
   const std::lock_guard lock(machine.mutex);
   machine.reverse_order = reverse_order;
   machine.device.shared_bytes = shared_bytes;
+  machine.device.largest_cluster = shared_bytes < kHopperSharedBytes ? 1 : cuda::kLargestCluster;
   machine.device.preferred_route = preferred_route;
 }
 
 void run_grid(const cuda::Grid& grid, const std::function<void()>& kernel) {
   const std::lock_guard lock(machine.mutex);
   cuda::require_shared_memory(machine.device, grid.shared_bytes);
+  const bool together = grid.start == cuda::Start::kTogether;
   if (grid.blocks < 1 || grid.threads < 1 || grid.threads > kMostThreads || grid.threads % kWarp ||
-      (grid.together && grid.blocks > kProcessors)) {
+      (together && grid.blocks > kProcessors) || grid.cluster > machine.device.largest_cluster ||
+      grid.blocks % grid.cluster) {
     throw std::runtime_error("invalid launch configuration");
   }
   machine.kernel = &kernel;
   machine.threads = cuda::blockDim.x = grid.threads;
   cuda::gridDim.x = grid.checked_blocks();
-  const std::span<Processor> busy(machine.processors, grid.together ? grid.blocks : 1);
+  const std::span<Processor> busy(machine.processors, together ? grid.blocks : grid.cluster);
+  machine.cluster = grid.cluster;
+  machine.cluster_barrier = {};
   for (unsigned turn = 0; turn < cuda::gridDim.x;) {
     for (Processor& processor : busy) {
       start_block(processor, in_order(turn++, cuda::gridDim.x), grid.shared_bytes);
@@ -218,6 +229,13 @@ void run_grid(const cuda::Grid& grid, const std::function<void()>& kernel) {
 }
 
 char* shared_memory() { return machine.active->shared; }
+
+char* shared_memory_of(int block) {
+  if (block < 0 || block >= machine.cluster) __builtin_trap();
+  return machine.processors[in_order(block, machine.cluster)].shared;
+}
+
+void meet_cluster() { meet_at(machine.cluster_barrier, machine.cluster * machine.threads); }
 
 bool meet_block(bool vote) {
   Barrier& barrier = machine.active->barrier;

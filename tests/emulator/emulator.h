@@ -7,6 +7,7 @@
 namespace jaxlinalg::emulator {
 
 // Sets the order in which warps and lanes run, and the emulated card's shared memory per block.
+// With less than an H100's it has no clusters either.
 // A route named `preferred_route` runs wherever it can, whatever the sizes that it is meant for.
 void configure(bool reverse_order, std::size_t shared_bytes,
                const std::string& preferred_route = "");

@@ -25,9 +25,11 @@ struct Index {
 
 void run_grid(const cuda::Grid& grid, const std::function<void()>& kernel);
 char* shared_memory();
+char* shared_memory_of(int block);  // of the caller's cluster
 // Each waits for the whole block or warp. The second returns what each lane brought.
 bool meet_block(bool vote);
 const std::uint64_t* meet_warp(std::uint64_t word);
+void meet_cluster();
 void start_copy(void* target, const void* source, std::size_t bytes, std::size_t read);
 void close_copy_group();
 void finish_copies(int pending_groups);
@@ -112,6 +114,7 @@ Sixteen load_uncached(const Sixteen* global) {
   return *global;
 }
 
+inline void await_earlier_kernels() {}
 inline void prefetch(const void*) {}
 inline int fetch_increment(int* counter) { return (*counter)++; }
 inline void raise_to(int* largest, int value) { *largest = std::max(*largest, value); }

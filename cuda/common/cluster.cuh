@@ -1,0 +1,72 @@
+// Hopper's thread-block clusters, whose blocks write into each other's shared memory. Older cards
+// are never given a cluster, so for them these do nothing.
+#pragma once
+
+#include "cuda/common/platform.cuh"
+
+#if __CUDA_ARCH__ >= 900
+#define JAXLINALG_CLUSTER_ASM(...) asm volatile(__VA_ARGS__)
+#else
+#define JAXLINALG_CLUSTER_ASM(...)
+#endif
+
+namespace jaxlinalg::cuda {
+
+// A barrier for all threads of the cluster.
+__device__ __forceinline__ void sync_cluster() {
+  JAXLINALG_CLUSTER_ASM(
+      "barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" :: : "memory");
+}
+
+// A barrier for a cluster of this many blocks, which may be one. No block may end while others
+// still write to it.
+__device__ __forceinline__ void meet(int blocks) { blocks > 1 ? sync_cluster() : sync_block(); }
+
+// Counts the bytes that other blocks deliver, in rounds. It lies in shared memory.
+class Inbox {
+ public:
+  // By one thread, with a `sync_cluster` to follow.
+  __device__ __forceinline__ void open() {
+    JAXLINALG_CLUSTER_ASM(
+        "mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(
+            address(this)) : "memory");
+  }
+
+  // Stores a value in a block of the cluster, at the place that `shared` is in the caller's.
+  template <class Sixteen>
+  __device__ __forceinline__ void deliver(const Sixteen& value, Sixteen* shared, int block) {
+    uint4 words;
+    memcpy(&words, &value, sizeof words);
+    JAXLINALG_CLUSTER_ASM(
+        "{.reg .b32 to, box; mapa.shared::cluster.u32 to, %0, %2;"
+        "mapa.shared::cluster.u32 box, %1, %2;"
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [to], "
+        "{%3, %4, %5, %6}, [box];}" ::"r"(address(shared)),
+        "r"(address(this)), "r"(block), "r"(words.x), "r"(words.y), "r"(words.z),
+        "r"(words.w) : "memory");
+  }
+
+  // By one thread, once in each round. The bytes may have come already.
+  __device__ __forceinline__ void expect(int bytes) {
+    JAXLINALG_CLUSTER_ASM(
+        "mbarrier.arrive.expect_tx.relaxed.cta.shared::cta.b64 _, [%0], %1;" ::"r"(address(this)),
+        "r"(bytes) : "memory");
+  }
+
+  // Until all of this round's bytes are there. Rounds count from 0.
+  __device__ __forceinline__ void wait(unsigned round) {
+    JAXLINALG_CLUSTER_ASM(
+        "{.reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
+        "@!done bra again;}" ::"r"(address(this)),
+        "r"(round % 2) : "memory");
+  }
+
+ private:
+  __device__ __forceinline__ static unsigned address(const void* shared) {
+    return static_cast<unsigned>(__cvta_generic_to_shared(shared));
+  }
+
+  std::uint64_t state_;
+};
+
+}  // namespace jaxlinalg::cuda

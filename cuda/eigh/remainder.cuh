@@ -1,0 +1,32 @@
+// What the earlier steps of a reduction to tridiagonal form have left to a kernel.
+#pragma once
+
+#include "cuda/common/sweep.cuh"
+
+namespace jaxlinalg::cuda {
+
+// Indices count from the first column that is still live, which is a multiple of 32.
+template <class T>
+struct Remainder {
+  int size, steps;
+  Matrices<T> a;  // the lower triangle, zero beyond `size` to a multiple of 32
+  Matrices<T> tau;
+  Matrices<Real<T>> diagonal, off_diagonal;
+};
+
+// Fills in the squares of 32 along the diagonal from their lower halves, in a sweep of 32 columns.
+template <class T>
+struct CompleteDiagonalTiles {
+  static constexpr int kRows = 4;
+  Matrices<T> a;
+
+  JAXLINALG_INLINE void operator()(const Run<kRows>& run) const {
+    const std::int64_t col = run.top / kWarp * kWarp + run.col;
+    run.map([&](std::int64_t row) { return col > row ? a(run.matrix, col, row) : T{}; },
+            [&](std::int64_t row, T mirror) {
+              if (col > row) a(run.matrix, row, col) = conj(mirror);
+            });
+  }
+};
+
+}  // namespace jaxlinalg::cuda

@@ -1,0 +1,247 @@
+// Reduces the leading columns of a Hermitian matrix whose triangle stays on chip.
+//
+// One pass over the triangle applies the last reflector and multiplies by the next column's raw
+// tail t, which needs no norm. In a cluster each block then sums a slice of that product, and sends
+// it to all. Every block finds the reflector and the next tail for itself.
+#pragma once
+
+#include "cuda/common/cluster.cuh"
+#include "cuda/common/reflection.cuh"
+#include "cuda/eigh/remainder.cuh"
+#include "cuda/eigh/resident_triangle.cuh"
+
+namespace jaxlinalg::cuda {
+
+template <class T>
+struct ResidentReduction : Remainder<T> {
+  int blocks;  // for each matrix
+  TileDeal deal;
+};
+
+template <class T, int kWarps, int kHeld>
+class ResidentReducer {
+  using R = Real<T>;
+  using Triangle = ResidentTriangle<T, kWarps, kHeld>;
+  static constexpr int kPack = Pack<T>::kSize, kThreads = kWarps * kWarp;
+
+  struct alignas(16) Head {
+    Inbox parts, totals;
+    Vector<R, 2> sums[kWarps];  // of t^H t and t^H A t
+    T alpha[2];                 // the entry above the tail, for even and for odd columns
+  };
+
+  // The vectors after the head. A cluster's parts come last, for even and for odd columns: a slice
+  // from each block, then one of the pivot's column.
+  enum { kV, kW, kTail, kProduct, kColumn, kParts };
+
+  __host__ __device__ static constexpr int packs(TileDeal deal) {
+    return deal.side * (Triangle::kTile / kPack);
+  }
+
+  __host__ __device__ static constexpr int vector_packs(TileDeal deal, int blocks) {
+    return kParts * packs(deal) +
+           (blocks > 1 ? 2 * (blocks + 1) * ceil_div(packs(deal), blocks) : 0);
+  }
+
+ public:
+  static constexpr std::size_t shared_bytes(TileDeal deal, int blocks) {
+    return sizeof(Head) + vector_packs(deal, blocks) * sizeof(Pack<T>) +
+           Triangle::shared_bytes(deal);
+  }
+
+  JAXLINALG_INLINE explicit ResidentReducer(const ResidentReduction<T>& p)
+      : p_(p),
+        matrix_(blockIdx.x / p.blocks),
+        block_(blockIdx.x % p.blocks),
+        slice_(ceil_div(packs(), p.blocks)),
+        triangle_(p.deal, block_, vector(0) + vector_packs(p.deal, p.blocks)) {}
+
+  JAXLINALG_INLINE void run() {
+    triangle_.load(&entry(0, 0), stride());
+    for (int i = threadIdx.x; i < packs() * kPack; i += kThreads) {
+      entries(kV)[i] = entries(kW)[i] = T{};
+      entries(kTail)[i] = select(i > 1, entry(i, 0), T{});
+      if (i == 1) head().alpha[0] = entry(1, 0);
+      if (i == 0 && block_ == 0) p_.diagonal(matrix_, 0, 0) = real(entry(0, 0));
+    }
+    if (p_.blocks > 1 && threadIdx.x == 0) {
+      head().parts.open();
+      head().totals.open();
+    }
+    meet(p_.blocks);
+#pragma unroll 1
+    for (int k = 0;; ++k) {
+      triangle_.update_and_multiply(entries(kV), entries(kW), entries(kTail));
+      if (k == p_.steps) break;
+      triangle_.copy_column(k + 1, entries(kColumn));
+      sync_block();
+      if (p_.blocks > 1) pool(k);
+      sum_scalars();
+      sync_block();
+      reflect(k);
+      sync_block();
+      store_reflector(k);
+    }
+    triangle_.store(&entry(0, 0), stride(), p_.steps);
+    meet(p_.blocks);
+  }
+
+ private:
+  JAXLINALG_INLINE static Head& head() { return *reinterpret_cast<Head*>(shared_memory()); }
+  JAXLINALG_INLINE int packs() const { return packs(p_.deal); }
+  JAXLINALG_INLINE Pack<T>* vector(int which) const {
+    return reinterpret_cast<Pack<T>*>(&head() + 1) + which * packs();
+  }
+  JAXLINALG_INLINE T* entries(int which) const { return reinterpret_cast<T*>(vector(which)); }
+  JAXLINALG_INLINE int stride() const { return static_cast<int>(p_.a.stride); }
+  JAXLINALG_INLINE T& entry(int i, int j) const { return (&p_.a(matrix_, 0, 0))[i * stride() + j]; }
+
+  template <class Visit>
+  JAXLINALG_INLINE static void for_each(int count, Visit visit) {
+#pragma unroll 1
+    for (int i = threadIdx.x; i < count; i += kThreads) visit(i);
+  }
+
+  // Gives every block the whole of the product and of the pivot's column. A total comes only after
+  // the block has sent its part, so the last one is no longer in use.
+  JAXLINALG_INLINE void pool(int k) const {
+    const int pivot = k + 1, first = block_ * slice_;
+    const int own = larger(0, smaller(slice_, packs() - first));
+    const int above = pivot / Triangle::kTile * (Triangle::kTile / kPack);  // the column's tiles
+    Pack<T>* const parts = vector(kParts) + k % 2 * (p_.blocks + 1) * slice_;
+    if (threadIdx.x == kThreads - 1) {
+      head().parts.expect(16 * (p_.blocks * own + larger(0, smaller(own, first + own - above))));
+      head().totals.expect(16 * 2 * packs());
+    }
+    for_each(packs(), [&](int i) {
+      const int owner = small_quotient(i, slice_), place = i - owner * slice_;
+      if (triangle_.holds(i * kPack, pivot))
+        head().parts.deliver(vector(kColumn)[i], parts + p_.blocks * slice_ + place, owner);
+      head().parts.deliver(triangle_.product(i * kPack), parts + block_ * slice_ + place, owner);
+    });
+    for_each(own * p_.blocks, [&](int i) {
+      const int block = small_quotient(i, own), place = i - block * own;
+      head().parts.wait(k);
+      const Pack<T> column = parts[p_.blocks * slice_ + place];
+      const Pack<T> total = sum_packs(parts[place].at, slice_ * kPack, p_.blocks);
+      head().totals.deliver(column, vector(kColumn) + first + place, block);
+      head().totals.deliver(total, vector(kProduct) + first + place, block);
+    });
+    head().totals.wait(k);
+  }
+
+  JAXLINALG_INLINE void sum_scalars() const {
+    R square = 0, quadratic = 0;
+    for_each(packs(), [&](int i) {
+      const Pack<T> t = vector(kTail)[i];
+      const Pack<T> a_t = p_.blocks > 1 ? vector(kProduct)[i] : triangle_.product(i * kPack);
+      if (p_.blocks == 1) vector(kProduct)[i] = a_t;
+#pragma unroll
+      for (int e = 0; e < kPack; ++e) {
+        square = add_square(square, t.at[e]);
+        quadratic += real(conj(t.at[e]) * a_t.at[e]);
+      }
+    });
+    const Vector<R, 2> both{lanes_sum<kWarp>(square), lanes_sum<kWarp>(quadratic)};
+    if (threadIdx.x % kWarp == 0) head().sums[threadIdx.x / kWarp] = both;
+  }
+
+  // Makes v, w and the next tail.
+  JAXLINALG_INLINE void reflect(int k) const {
+    const int pivot = k + 1;
+    R square[2] = {}, quadratic[2] = {};
+#pragma unroll
+    for (int warp = 0; warp < kWarps; ++warp) {
+      const Vector<R, 2> both = head().sums[warp];
+      square[warp % 2] += both.at[0];
+      quadratic[warp % 2] += both.at[1];
+    }
+    const Reflection<T> h(head().alpha[k % 2], square[0] + square[1]);
+    const R e_a_e = real(entries(kColumn)[pivot]);
+    const ReflectedUpdate<T> update(h, e_a_e, entries(kProduct)[pivot],
+                                    quadratic[0] + quadratic[1]);
+    for_each(packs(), [&](int i) {
+      const Pack<T> t = vector(kTail)[i], a_t = vector(kProduct)[i], a_e = vector(kColumn)[i];
+      Pack<T> v, w, tail;
+#pragma unroll
+      for (int e = 0; e < kPack; ++e) {
+        const int below = i * kPack + e - pivot;
+        const auto found = update.entries(below, t.at[e], a_t.at[e], a_e.at[e]);
+        v.at[e] = found.v;
+        w.at[e] = found.w;
+        tail.at[e] = select(below > 1, found.next, T{});
+        if (below == 1) head().alpha[pivot % 2] = found.next;
+      }
+      vector(kV)[i] = v;
+      vector(kW)[i] = w;
+      vector(kTail)[i] = tail;
+    });
+    if (block_ == 0 && threadIdx.x == kThreads - 1) {
+      p_.tau(matrix_, 0, k) = h.tau;
+      p_.off_diagonal(matrix_, 0, k) = h.beta;
+      p_.diagonal(matrix_, 0, pivot) = real(update.entries(0, T{}, T{}, from_real<T>(e_a_e)).next);
+    }
+  }
+
+  // The last warps have the fewest tiles.
+  JAXLINALG_INLINE void store_reflector(int k) const {
+    const int end = smaller((block_ + 1) * slice_ * kPack, p_.size);
+#pragma unroll 1
+    for (int i = end - kThreads + threadIdx.x; i >= larger(block_ * slice_ * kPack, k + 2);
+         i -= kThreads) {
+      entry(i, k) = entries(kV)[i];
+    }
+    sync_warp();  // Or the compiler would guard each later shuffle against a divided warp.
+  }
+
+  const ResidentReduction<T>& p_;
+  const std::int64_t matrix_;
+  const int block_, slice_;  // a slice is in packs
+  Triangle triangle_;
+};
+
+template <class T, int kWarps, int kHeld>
+__global__ void __launch_bounds__(kWarps* kWarp, 1) reduce_resident(ResidentReduction<T> p) {
+  await_earlier_kernels();
+  ResidentReducer<T, kWarps, kHeld>(p).run();
+}
+
+// The size of cluster that takes a batch soonest, by a model fitted to an H100.
+template <class T, int kWarps, int kHeld>
+struct ResidentArrangement {
+  using Reducer = ResidentReducer<T, kWarps, kHeld>;
+
+  int blocks = 0;
+  TileDeal deal;
+  std::int64_t cycles = std::numeric_limits<std::int64_t>::max();  // for a column, if it fits
+
+  ResidentArrangement(std::int64_t batch, int size, const Device& device) {
+    const int kTileCycles = knob("TC", sizeof(T) == 4    ? 420
+                                       : sizeof(T) == 16 ? 600
+                                       : RealScalar<T>   ? 240
+                                                         : 330);
+    const int kAloneCycles = 1600, kClusterCycles = knob("CC", 3200);
+    TileDeal tried{ceil_div(size, kResidentTile<T>)};
+    for (int count = 1; count <= device.largest_cluster; ++count) {
+      tried.each = ceil_div(tried.count(), count * kWarps);
+      if (Reducer::shared_bytes(tried, count) > device.shared_bytes) continue;
+      const int column =
+          tried.each * kTileCycles + (count > 1 ? kClusterCycles + 20 * count : kAloneCycles);
+      const std::int64_t total = ceil_div(batch, device.clusters[count]) * column;
+      if (total >= cycles) continue;
+      blocks = count;
+      deal = tried;
+      cycles = total;
+    }
+  }
+
+  // The steps must be whole tiles, and leave some.
+  void reduce(std::int64_t batch, const Remainder<T>& rest, Stream stream) const {
+    launch<reduce_resident<T, kWarps, kHeld>>(
+        {batch * blocks, kWarps * kWarp, Reducer::shared_bytes(deal, blocks), Start::kEarly,
+         blocks},
+        stream, ResidentReduction<T>{rest, blocks, deal});
+  }
+};
+
+}  // namespace jaxlinalg::cuda

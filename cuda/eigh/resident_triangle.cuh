@@ -1,0 +1,278 @@
+// The lower triangle of a Hermitian matrix, held in the registers and the shared memory of one
+// thread block or of a cluster.
+//
+// A warp's tiles lie one below the other, so it keeps their strip's entries of the vectors, and its
+// sums, from tile to tile. Tiles on the diagonal are whole, in memory too.
+#pragma once
+
+#include "cuda/common/lanes.cuh"
+#include "cuda/common/matrices.cuh"
+#include "cuda/eigh/tile_deal.cuh"
+
+namespace jaxlinalg::cuda {
+
+template <class T>
+constexpr int kResidentTile = sizeof(T) == 4 ? 32 : 16;
+
+// The sum of `count` packs that lie `stride` entries apart. Four loads overlap.
+template <class T>
+JAXLINALG_INLINE Pack<T> sum_packs(const T* first, int stride, int count) {
+  Pack<T> total = {};
+#pragma unroll 1
+  for (; count > 0; count -= 4, first += 4 * stride) {
+    Pack<T> parts[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) parts[i] = i < count ? load_pack(first + i * stride) : Pack<T>{};
+#pragma unroll
+    for (int e = 0; e < Pack<T>::kSize; ++e) {
+      total.at[e] =
+          total.at[e] + ((parts[0].at[e] + parts[1].at[e]) + (parts[2].at[e] + parts[3].at[e]));
+    }
+  }
+  return total;
+}
+
+// A warp has kHeld tiles in its registers, and any others in shared memory.
+template <class T, int kWarps, int kHeld>
+class ResidentTriangle {
+ public:
+  static constexpr int kTile = kResidentTile<T>, kPack = Pack<T>::kSize;
+
+ private:
+  // Lane 4r + c has kRows adjacent rows, and of each every fourth pack from the c-th.
+  static constexpr int kRows = kTile / 8, kCols = kTile / 4, kPacks = kCols / kPack;
+
+ public:
+  using Image = Pack<T>[kRows][kPacks][kWarp];
+  using Sums = T[kTile];
+
+  // Shared memory holds the images, then the sums, then their slots.
+  static constexpr std::size_t shared_bytes(TileDeal deal) {
+    return images(deal) * sizeof(Image) + sums(deal) * sizeof(Sums) + deal.side * sizeof(SumSlots);
+  }
+
+  JAXLINALG_INLINE ResidentTriangle(TileDeal deal, int block, void* memory)
+      : deal_(deal),
+        warp_(warp_index()),
+        begin_(block * kWarps * deal.each),
+        first_(begin_ + warp_ * deal.each),
+        count_(smaller(deal.each, deal.count() - first_)),
+        first_strip_(deal.strip_of(first_)),
+        images_(static_cast<Image*>(memory) + warp_ * larger(deal.each - kHeld, 0)),
+        sums_(reinterpret_cast<Sums*>(static_cast<Image*>(memory) + images(deal))),
+        slots_(reinterpret_cast<SumSlots*>(sums_ + sums(deal))) {}
+
+  // A barrier must follow.
+  JAXLINALG_INLINE void load(const T* a, int stride) {
+    for_each_pack([&](Pack<T>& own, int row, int col, bool held) {
+      const auto* const stored = reinterpret_cast<const Pack<T>*>(a + (row * stride + col));
+      if (held) {
+        own = load_uncached(stored);
+      } else {
+        copy_async(&own, stored);
+      }
+    });
+    const int down = threadIdx.x, stop = smaller(begin_ + kWarps * deal_.each, deal_.count());
+    if (down < deal_.side) slots_[down] = SumSlots::of(deal_, begin_, stop, down);
+    sync_block();
+    int before = 1;  // Slot 0 stands for none.
+    for (int i = 0; i < down && down < deal_.side; ++i) before += slots_[i].end;
+    sync_block();
+    if (down < deal_.side) slots_[down] = slots_[down].shifted(before);
+    wait_for_copies();
+  }
+
+  JAXLINALG_INLINE void store(T* a, int stride, int first_col) {
+    for_each_pack([&](const Pack<T>& own, int row, int col, bool) {
+      if (col >= first_col) store_pack(a + (row * stride + col), own);
+    });
+  }
+
+  // A -= v w^H + w v^H. Then multiplies by t, for `product`, before which must come a barrier.
+  JAXLINALG_INLINE void update_and_multiply(const T* v, const T* w, const T* t) {
+    T v_across[kCols], w_across[kCols], t_across[kCols], col_sums[kCols];
+    // A tile's sums are finished during the next one, which hides the wait for their shuffles.
+    T row_sums[kRows] = {};
+    int row_slot = 0, col_slot;
+    const auto finish_rows = [&] {
+      const T sum = lanes_sum<4 / kRows>(lanes_scatter_sums<4 / kRows>(row_sums));
+      if (lane() % (4 / kRows) == 0 && row_slot > 0) sums_[row_slot][lane() / (4 / kRows)] = sum;
+    };
+    const auto enter = [&](int strip) {
+#pragma unroll
+      for (int j = 0; j < kCols; ++j) col_sums[j] = T{};
+      col_slot = slots_[strip].of_warp + warp_;
+      fetch<4>(v_across, v + strip * kTile + col(0));
+      fetch<4>(w_across, w + strip * kTile + col(0));
+      fetch<4>(t_across, t + strip * kTile + col(0));
+    };
+    const auto leave = [&](bool last) {
+      if (last) finish_rows();
+      T sum = lanes_scatter_sums<kWarp / kCols>(col_sums);
+      if constexpr (kCols == 4) sum = sum + shuffle_xor(sum, 4);
+      if (kCols == 8 || (lane() & 4) == 0) sums_[col_slot][col(lane() / (kWarp / kCols))] = sum;
+    };
+    for_each_tile(enter, leave, [&](auto tile, bool, int down, int strip) {
+      const int top = down * kTile + row(0);
+      T v_down[kRows], w_down[kRows], t_down[kRows];
+      fetch<1>(v_down, v + top);
+      fetch<1>(w_down, w + top);
+      fetch<1>(t_down, t + top);
+      const int slot = slots_[down].of_tile + strip;
+      finish_rows();
+      row_slot = slot;
+#pragma unroll
+      for (T& entry : t_down) entry = select(down == strip, T{}, entry);
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) {
+        row_sums[i] = T{};
+#pragma unroll
+        for (int p = 0; p < kPacks; ++p) {
+          Pack<T> pack = tile(i, p);
+#pragma unroll
+          for (int e = 0; e < kPack; ++e) {
+            const int j = p * kPack + e;
+            T& entry = pack.at[e];
+            entry = fma(-w_down[i], conj(v_across[j]), fma(-v_down[i], conj(w_across[j]), entry));
+            row_sums[i] = fma(entry, t_across[j], row_sums[i]);
+            col_sums[j] = fma(conj(entry), t_down[i], col_sums[j]);
+          }
+          tile(i, p) = pack;
+        }
+      }
+    });
+  }
+
+  // Copies the warp's part of a column, from the top of the diagonal tile on.
+  JAXLINALG_INLINE void copy_column(int index, T* column) {
+    const int strip = index / kTile, top = deal_.first_of(strip) - first_;
+    const int bottom = smaller(top + deal_.side - strip, count_);
+    if (larger(top, 0) >= bottom) return;
+    const int pack = index % kTile / (4 * kPack), owner = index / kPack % 4, e = index % kPack;
+    const int held = smaller(count_, kHeld), first_held = held_first() ? 0 : count_ - held;
+    T* const target = column + (strip - top) * kTile;
+#pragma unroll
+    for (int p = 0; p < kPacks; ++p) {
+      if ((1 << pack >> p & 1) == 0) continue;  // `p != pack` would become an index at run time.
+#pragma unroll
+      for (int slot = 0; slot < kHeld; ++slot) {
+        const int tile = first_held + slot;
+        Vector<T, smaller(kRows, kPack)> part;
+#pragma unroll
+        for (int i = 0; i < kRows; ++i) {
+          T& entry = part.at[i % part.kSize] = held_[slot][i][p].at[0];
+#pragma unroll
+          for (int j = 1; j < kPack; ++j) entry = select(e >= j, held_[slot][i][p].at[j], entry);
+          if ((i + 1) % part.kSize == 0 && lane() % 4 == owner && tile >= top && tile < bottom &&
+              slot < held)
+            reinterpret_cast<decltype(part)*>(target + tile * kTile + row(0))[i / part.kSize] =
+                part;
+        }
+      }
+    }
+    sync_warp();
+    const int first_image = held_first() ? held : 0;
+    const int end = smaller(bottom, first_image + count_ - held), own = lane() % kTile;
+#pragma unroll 2
+    for (int tile = larger(top, first_image) + lane() / kTile; tile < end; tile += kWarp / kTile) {
+      target[tile * kTile + own] =
+          images_[tile - first_image][own % kRows][pack][own / kRows * 4 + owner].at[e];
+    }
+  }
+
+  // The block's part of A t, at a pack of entries.
+  JAXLINALG_INLINE Pack<T> product(unsigned first) const {
+    const SumSlots slots = slots_[first / kTile];
+    return sum_packs(sums_[slots.begin] + first % kTile, kTile, slots.end - slots.begin);
+  }
+
+  JAXLINALG_INLINE bool holds(unsigned row, unsigned col) const {
+    const int down = row / kTile, strip = col / kTile;
+    return down >= strip &&
+           within(deal_.first_of(strip) + down - strip - begin_, kWarps * deal_.each);
+  }
+
+ private:
+  __host__ __device__ static constexpr int images(TileDeal deal) {
+    return kWarps * larger(deal.each - kHeld, 0);
+  }
+  __host__ __device__ static constexpr int sums(TileDeal deal) {
+    return 1 + kWarps * deal.each + kWarps + deal.side;
+  }
+
+  // Half the warps begin with shared memory, which evens out the load on it.
+  JAXLINALG_INLINE bool held_first() const { return warp_ / 4 % 2 == 0; }
+
+  JAXLINALG_INLINE static int lane() { return threadIdx.x % kWarp; }
+  JAXLINALG_INLINE static int row(int i) { return lane() / 4 * kRows + i; }
+  JAXLINALG_INLINE static int col(int j) {
+    return (j / kPack * 4 + lane() % 4) * kPack + j % kPack;
+  }
+
+  // Every kStep-th pack.
+  template <int kStep, int kCount>
+  JAXLINALG_INLINE static void fetch(T (&own)[kCount], const T* source) {
+#pragma unroll
+    for (int j = 0; j < kCount; j += kPack) {
+      const Pack<T> pack = load_pack(source + j * kStep);
+#pragma unroll
+      for (int e = 0; e < kPack; ++e) own[j + e] = pack.at[e];
+    }
+  }
+
+  // Calls visit(tile, whether it is held, row of tiles, strip) for a strip's tiles, between
+  // enter(strip) and leave(whether it is the last).
+  template <class Enter, class Leave, class Visit>
+  JAXLINALG_INLINE void for_each_tile(Enter enter, Leave leave, Visit visit) {
+    if (count_ <= 0) return;
+    int strip = first_strip_, down = deal_.row_of(first_, strip);
+    enter(strip);
+    const auto step = [&](bool held, auto tile) {
+      if (__builtin_expect(down == deal_.side, 0)) {
+        leave(false);
+        down = ++strip;
+        enter(strip);
+      }
+      visit(tile, held, down++, strip);
+    };
+#pragma unroll 1
+    for (int turn = 0; turn < 2; ++turn) {
+      if ((turn == 0) == held_first()) {
+#pragma unroll
+        for (int slot = 0; slot < kHeld; ++slot) {
+          if (slot >= count_) break;
+          step(true, [&](int i, int p) -> Pack<T>& { return held_[slot][i][p]; });
+        }
+      } else {
+#pragma unroll 1
+        for (int slot = 0; slot < count_ - kHeld; ++slot) {
+          step(false, [&](int i, int p) -> Pack<T>& { return images_[slot][i][p][lane()]; });
+        }
+      }
+    }
+    leave(true);
+  }
+
+  template <class Visit>
+  JAXLINALG_INLINE void for_each_pack(Visit visit) {
+    const auto nothing = [](int) {};
+    for_each_tile(nothing, nothing, [&](auto tile, bool held, int down, int strip) {
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) {
+#pragma unroll
+        for (int p = 0; p < kPacks; ++p)
+          visit(tile(i, p), down * kTile + row(i), strip * kTile + col(p * kPack), held);
+      }
+    });
+  }
+
+  const TileDeal deal_;
+  const int warp_, begin_;                 // the block's first tile
+  const int first_, count_, first_strip_;  // of the warp's tiles
+  Image* const images_;
+  Sums* const sums_;
+  SumSlots* const slots_;
+  Pack<T> held_[kHeld][kRows][kPacks];
+};
+
+}  // namespace jaxlinalg::cuda

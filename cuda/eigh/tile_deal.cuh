@@ -1,0 +1,54 @@
+// How the tiles of a triangle are dealt out to the warps of a cluster, and where their sums go.
+//
+// Tiles are numbered down each strip of columns, and each warp has a run of them.
+#pragma once
+
+#include "cuda/common/scalar.cuh"
+
+namespace jaxlinalg::cuda {
+
+struct TileDeal {
+  int side, each;  // tiles along the triangle's side, and for each warp
+
+  __host__ __device__ constexpr int count() const { return side * (side + 1) / 2; }
+  // The number of the tile on the diagonal of a strip.
+  __host__ __device__ constexpr int first_of(int strip) const {
+    return strip * side - strip * (strip - 1) / 2;
+  }
+  __host__ __device__ constexpr int strip_of(int tile) const {
+    int strip = 0;
+    while (strip < side - 1 && first_of(strip + 1) <= tile) ++strip;
+    return strip;
+  }
+  __host__ __device__ constexpr int row_of(int tile, int strip) const {
+    return strip + tile - first_of(strip);
+  }
+};
+
+// A block's sums for one row of tiles lie in adjacent slots: those along the rows of its tiles
+// there, then those that its warps have found down the strip of the same number.
+struct alignas(8) SumSlots {
+  short begin, end;
+  short of_tile, of_warp;  // plus the tile's strip, and plus the warp
+
+  // As if they began at zero, for the block that has the tiles from `first` to before `stop`.
+  JAXLINALG_INLINE static SumSlots of(TileDeal deal, int first, int stop, int down) {
+    if (first >= stop) return {};
+    const int first_strip = deal.strip_of(first), last_strip = deal.strip_of(stop - 1);
+    const int low = first_strip + (down < deal.row_of(first, first_strip));
+    const int high = smaller(down, last_strip - (down > deal.row_of(stop - 1, last_strip)));
+    const int tiles = larger(0, high - low + 1);
+    const int top = larger(deal.first_of(down), first) - first;
+    const int bottom = smaller(deal.first_of(down + 1), stop) - first;
+    const int warps = top < bottom ? (bottom - 1) / deal.each - top / deal.each + 1 : 0;
+    return {0, static_cast<short>(tiles + warps), static_cast<short>(-low),
+            static_cast<short>(tiles - top / deal.each)};
+  }
+
+  JAXLINALG_INLINE SumSlots shifted(int by) const {
+    const auto add = [by](short slot) { return static_cast<short>(slot + by); };
+    return {add(begin), add(end), add(of_tile), add(of_warp)};
+  }
+};
+
+}  // namespace jaxlinalg::cuda
