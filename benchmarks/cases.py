@@ -1,33 +1,12 @@
-"""The problems to time, their inputs, and the least work that solving them takes."""
+"""The problems to time, and the least work that solving them takes."""
 
 import re
 from dataclasses import dataclass
 
 import numpy as np
 
-from benchmarks.families import Matrix, matrices
-
 DTYPES = {"f32": "float32", "f64": "float64", "c64": "complex64", "c128": "complex128"}
-
-_CPU = "8192x3 1024x16 64x64 4x256"
-_GPU = "262144x3 65536x8 16384x16 4096x32 1024x64 512x100 256x128"
-# Cholesky is so cheap that it needs more matrices to outlast a launch.
-_GPU_CHOLESKY = "1048576x3 262144x8 65536x16 16384x32 4096x64 2048x100 1024x128"
-_CPU_LARGE = "16x200 2x520"
-_GPU_LARGE = "256x256 64x512 16x1024 1x2048 64x2048x64 1x100000x64"
-
-SUITES = ("small", "large")
-
-# A batch repeats this many matrices: cheap to draw, and prime, so that no two warps are alike.
-_DISTINCT = 127
-_DISTINCT_ENTRIES = 2**21  # Large matrices get fewer.
-
-
-def suite_cases(suite: str, op: str, device: str) -> list[str]:
-    if suite == "large":
-        return (_GPU_LARGE if device == "cuda" else _CPU_LARGE).split()
-    on_gpu = _GPU_CHOLESKY if op == "cholesky" else _GPU
-    return (on_gpu if device == "cuda" else _CPU).split()
+OPS = ("cholesky", "qr", "geqrf", "eigh", "eigvalsh", "cho_solve")
 
 
 @dataclass(frozen=True)
@@ -35,7 +14,7 @@ class Case:
     op: str
     batch: int
     rows: int
-    cols: int
+    cols: int  # for cho_solve, the number of right-hand sides
     dtype: str
     gradient: bool = False  # whether to time the value and a gradient
     precision: str = "full"  # jaxlinalg's; the peers have only one
@@ -60,13 +39,13 @@ class Case:
 
     @property
     def well_posed(self) -> bool:
-        return self.rows == self.cols or self.op in ("qr", "geqrf")
+        return self.rows == self.cols or self.op in ("qr", "geqrf", "cho_solve")
 
-    def make_input(self) -> Matrix:
-        shape = (self.rows, self.cols)
-        count = min(self.batch, _DISTINCT, _DISTINCT_ENTRIES // (self.rows * self.cols) + 1)
-        distinct = matrices(self.op, ["random"] * count, shape, self.dtype)
-        return np.resize(distinct, (self.batch, *shape))
+    @property
+    def shapes(self) -> list[tuple[int, int, int]]:
+        """Of the operands."""
+        factor = [(self.batch, self.rows, self.rows)] if self.op == "cho_solve" else []
+        return [*factor, (self.batch, self.rows, self.cols)]
 
     @property
     def least_bytes(self) -> int:
@@ -79,6 +58,7 @@ class Case:
             "geqrf": 2 * whole + k,
             "eigh": triangle + whole,
             "eigvalsh": triangle,
+            "cho_solve": self.rows * (self.rows + 1) // 2 + 2 * whole,
         }[self.op]
         values = k * np.finfo(self.dtype).bits // 8 if self.op.startswith("eig") else 0
         return self.batch * (entries * np.dtype(self.dtype).itemsize + values)
@@ -94,5 +74,6 @@ class Case:
             "geqrf": reflectors,
             "eigh": 5 * k**3 / 3,
             "eigvalsh": 2 * k**3 / 3,
+            "cho_solve": self.rows**2 * self.cols,
         }[self.op]
         return self.batch * each

@@ -4,29 +4,34 @@ The loss is Σ W |Y|² / 2 over the results Y, with fixed real weights W, so it 
 signs or phases that a library chooses. Each call gives the results and then the gradient.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-
-from benchmarks.residuals import Array, adjoint
+from torch import Tensor
 
 Factor = Callable[[Any], tuple[Any, ...]]
 
 
-def _weights(result: Any) -> Array:
+def _weights(result: Any) -> Any:
     shape = tuple(result.shape[1:])
     real = np.finfo(str(result.dtype).removeprefix("torch.")).dtype
-    return np.random.default_rng(len(shape)).uniform(1, 2, shape).astype(real)
+    return np.random.default_rng(len(shape)).uniform(1, 2, shape).astype(np.float32).astype(real)
 
 
-def for_torch(factor: Factor, example: torch.Tensor) -> Factor:
-    weights = [torch.from_numpy(_weights(y)).to(y.device) for y in factor(example[:1])]
+def _weights_beside(results: Sequence[Tensor]) -> list[Tensor]:
+    return [torch.from_numpy(_weights(y)).to(y.device) for y in results]
 
-    def function(a: torch.Tensor) -> tuple[torch.Tensor, ...]:
+
+def for_torch(factor: Factor) -> Factor:
+    weights: list[Tensor] = []
+
+    def function(a: Tensor) -> tuple[Tensor, ...]:
         a = a.detach().requires_grad_()
         results = factor(a)
+        if not weights:
+            weights.extend(_weights_beside(results))
         values = [y.detach() for y in results]
         cotangents = [w * y for w, y in zip(weights, values, strict=True)]
         return *values, *torch.autograd.grad(results, a, cotangents)
@@ -46,37 +51,39 @@ def for_jax(factor: Factor) -> Factor:
     return function
 
 
-def _changes(op: str, a: Array, results: list[Array]) -> tuple[Array, list[Array]]:
+def _changes(op: str, a: Tensor, results: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
     """A change of the input and the results' changes, found from the factors with no solve."""
     if op == "eigvalsh":
         return a @ a, [results[0] ** 2]
-    rng = np.random.default_rng(0)
+    generator, k = torch.Generator(a.device).manual_seed(1), min(a.shape[1:])
+
+    def noise(*shape: int) -> Tensor:
+        return torch.randn(shape, generator=generator, device=a.device).to(a.dtype)
+
     if op == "cholesky":
         (factor,) = results
-        change = np.tril(rng.standard_normal(factor.shape))
-        return change @ adjoint(factor) + factor @ adjoint(change), [change]
-    k = min(a.shape[1:])
-    skew = np.triu(rng.standard_normal((len(a), k, k)), 1)
+        change = noise(*factor.shape).tril()
+        return change @ factor.mH + factor @ change.mH, [change]
+    skew = noise(len(a), k, k).triu(1)
     skew = skew - skew.mT
     if op == "qr":
         q, r = results
-        dr = np.triu(rng.standard_normal(r.shape))
+        dr = noise(*r.shape).triu()
         return q @ (skew @ r + dr), [q @ skew, dr]
     w, v = results
-    dw = rng.standard_normal(w.shape)
-    inner = skew * (w[:, None, :] - w[:, :, None]) + dw[:, None] * np.eye(k)
-    return v @ inner @ adjoint(v), [dw, v @ skew]
+    dw = noise(*w.shape)
+    inner = skew * (w[:, None, :] - w[:, :, None]) + dw.diag_embed()
+    return v @ inner @ v.mH, [dw, v @ skew]
 
 
-def errors(op: str, a: Array, results: list[Array], gradient: Array) -> Array:
-    """For each matrix, how far the gradient misses the loss's change in one direction, in eps."""
-    eps, weights = np.finfo(a.dtype).eps, [_weights(y) for y in results]
-    a, gradient, *results = (x.astype(np.result_type(x, float)) for x in (a, gradient, *results))
+def errors(op: str, a: Tensor, results: Sequence[Tensor], gradient: Tensor) -> Tensor:
+    """For each matrix, how far the gradient misses the loss's change in one direction."""
     da, changes = _changes(op, a, results)
 
-    def inner(x: Array, y: Array) -> Array:
-        return (x.conj() * y).real.reshape(len(x), -1).sum(1)
+    def inner(x: Tensor, y: Tensor) -> Tensor:
+        return (x.conj() * y).real.flatten(1).sum(1)
 
-    expected = sum(inner(w * y, dy) for w, y, dy in zip(weights, results, changes, strict=True))
-    size = np.sqrt(inner(gradient, gradient) * inner(da, da))
-    return abs(inner(gradient, da) - expected) / (eps * size + np.finfo(float).tiny)
+    terms = zip(_weights_beside(results), results, changes, strict=True)
+    expected = sum(inner(w * y, dy) for w, y, dy in terms)
+    size = (inner(gradient, gradient) * inner(da, da)).sqrt()
+    return (inner(gradient, da) - expected).abs() / (size + torch.finfo(size.dtype).tiny)

@@ -1,18 +1,19 @@
-"""Time one library on one case, and check what it returned."""
+"""Time the libraries on one case, and check what each returned."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
-import numpy as np
+import torch
 
-from benchmarks import gradients, residuals
 from benchmarks.cases import Case
-from benchmarks.libraries import PEERS, bind
-from benchmarks.residuals import Array
+from benchmarks.inputs import Operands, make_operands
+from benchmarks.libraries import PEERS, Libraries, competes
 from benchmarks.timing import time_once, time_steadily
+from benchmarks.verdict import judge
 
 _SLIVERS = (256, 16)  # A peer first gets a 256th of the batch, then a 16th.
-_CHECKED_MATRICES = 128
-_CHECKED_ENTRIES = 2**17
+LENIENCE = 8  # A peer that may yet be the fastest gets this many times the patience.
 
 
 @dataclass(frozen=True)
@@ -35,47 +36,51 @@ class Refused:
 Outcome = Timed | TooSlow | Refused
 
 
-def _probe(library: str, case: Case, a: Array, device: str, patience: float) -> TooSlow | None:
-    """Find out cheaply whether a call would outlast `patience`, as a loop on the host can."""
-    for divisor in _SLIVERS:
-        if len(a) < 2 * divisor:  # A lone matrix may take another path than a batch.
-            continue
-        call = bind(library, case.op, a[: len(a) // divisor], device, case.gradient)
+def slivers(library: str, case: Case) -> list[Case]:
+    """What a peer is tried on first. A lone matrix may take another path than a batch."""
+    sizes = [case.batch // divisor for divisor in _SLIVERS if library in PEERS]
+    return [replace(case, batch=size, gradient=False) for size in sizes if size > 1]
+
+
+def _probe(
+    libraries: Libraries, name: str, case: Case, operands: Operands, patience: float, lead: float
+) -> TooSlow | None:
+    """Find out cheaply whether a call would outlast `patience`, as a loop on the host can.
+
+    `lead` is the time of the fastest peer so far.
+    """
+    for sliver in slivers(name, case):
+        call = libraries.bind(name, sliver, tuple(x[: sliver.batch] for x in operands))
         time_once(call)
         seconds, _ = time_once(call)
-        if seconds * divisor <= patience:
+        if seconds * case.batch / sliver.batch <= patience:
             return None
-        if seconds * _SLIVERS[-1] > patience:
+        if seconds > lead or seconds * _SLIVERS[-1] > LENIENCE * patience:
             return TooSlow(seconds)
     return None
 
 
-def _check(case: Case, a: Array, outputs: list[Array]) -> tuple[float, bool]:
-    """Every output must be finite; residuals are taken across the batch, both ends included."""
-    if not all(np.isfinite(x).all() for x in outputs):
-        return np.inf, False
-    count = np.clip(_CHECKED_ENTRIES // a[0].size, 2, _CHECKED_MATRICES)
-    chosen = np.unique(np.linspace(0, len(a) - 1, count, dtype=int))
-    a, outputs = a[chosen], [x[chosen] for x in outputs]
-    results = outputs[:-1] if case.gradient else outputs
-    errors = residuals.errors(case.op, a, results)
-    if case.precision == "fast":
-        allowed = residuals.fast_allowances(case.op, a, results, errors)
-    else:
-        allowed = residuals.allowances(case.op, a, errors)
-    if case.gradient:
-        errors = np.maximum(errors, gradients.errors(case.op, a, results, outputs[-1]))
-    return errors.max(), bool((errors <= allowed).all())
+def _measure(libraries: Libraries, name: str, case: Case, operands: Operands) -> Timed:
+    call = libraries.bind(name, case, operands)
+    seconds, result = time_steadily(call)
+    return Timed(seconds, *judge(case, operands, call.fetch(result)))
 
 
-def measure(library: str, case: Case, a: Array, device: str, patience: float) -> Outcome:
-    try:
-        if library in PEERS and (too_slow := _probe(library, case, a, device, patience)):
-            return too_slow
-        call = bind(library, case.op, a, device, case.gradient, case.precision)
-        seconds, result = time_steadily(call)
-        outputs = call.fetch(result)
-    except Exception as failure:  # Libraries refuse in many ways, and none should end the run.
-        first_line = str(failure).partition("\n")[0]
-        return Refused(f"{type(failure).__name__}: {first_line[:160]}")
-    return Timed(seconds, *_check(case, a, outputs))
+def race(
+    libraries: Libraries, names: Sequence[str], case: Case, patience: float
+) -> Iterator[tuple[str, Outcome]]:
+    operands, lead = make_operands(case, libraries.device), math.inf
+    for name in names:
+        if not competes(name, case, libraries.device):
+            continue
+        outcome: Outcome
+        try:
+            too_slow = _probe(libraries, name, case, operands, patience, lead)
+            outcome = too_slow or _measure(libraries, name, case, operands)
+        except Exception as failure:  # Libraries refuse in many ways, and none should end the run.
+            first_line = str(failure).partition("\n")[0]
+            outcome = Refused(f"{type(failure).__name__}: {first_line[:160]}")
+        if name in PEERS and isinstance(outcome, Timed):
+            lead = min(lead, outcome.seconds)
+        torch.cuda.empty_cache()  # A peer's workspace may be most of the card.
+        yield name, outcome

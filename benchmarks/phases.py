@@ -13,13 +13,16 @@ from torch.profiler import ProfilerActivity, profile
 
 import jaxlinalg
 from benchmarks.cases import Case
+from benchmarks.inputs import make_operands
 
 # A phase lasts from a kernel named here to the next such kernel.
 _STARTS = {
     "reduce_panel": "reduction",
+    "reduce_resident": "reduction",
     "solve_leaves": "divide and conquer",
     "ReportEigenvalues": "back-transform",
     "factor_panel": "factorization",
+    "factor_wide_panel": "factorization",
     "cholesky_": "factorization",
     "qr_in_registers": "factorization",
     "eigh_": "factorization",
@@ -47,7 +50,7 @@ def by_phase(launches: Launches) -> dict[str, Counter[str]]:
 
 
 def _trace(case: Case) -> Launches:
-    function, a = getattr(jaxlinalg, case.op), torch.from_numpy(case.make_input()).cuda()
+    function, (a,) = getattr(jaxlinalg, case.op), make_operands(case, "cuda")
     function(a)
     torch.cuda.synchronize()
     with profile(activities=[ProfilerActivity.CUDA]) as profiler:

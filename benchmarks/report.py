@@ -21,21 +21,25 @@ class Row:
     case: Case
     outcomes: dict[str, Outcome]
 
-    def speed_up(self, library: str) -> tuple[float, bool] | None:
-        """The fastest peer's time over `library`'s, and whether that is only a lower bound."""
-        ours = self.outcomes[library]
-        peers = [
-            outcome
+    def fastest(self, among: Sequence[str] = PEERS) -> str | None:
+        times = {
+            name: outcome.seconds
             for name, outcome in self.outcomes.items()
-            if name in PEERS and not isinstance(outcome, Refused)
-        ]
-        if not peers or not isinstance(ours, Timed):
+            if name in among and not isinstance(outcome, Refused)
+        }
+        return min(times, key=times.__getitem__, default=None)
+
+    def speed_up(self, library: str, among: Sequence[str] = PEERS) -> tuple[float, bool] | None:
+        """The fastest peer's time over `library`'s, and whether that is only a lower bound."""
+        ours, theirs = self.outcomes.get(library), self.outcomes.get(self.fastest(among) or "")
+        if not isinstance(ours, Timed) or not isinstance(theirs, Timed | TooSlow):
             return None
-        fastest = min(peers, key=lambda outcome: outcome.seconds)
-        return fastest.seconds / ours.seconds, isinstance(fastest, TooSlow)
+        return theirs.seconds / ours.seconds, isinstance(theirs, TooSlow)
 
 
-def describe(outcome: Outcome) -> str:
+def describe(outcome: Outcome | None) -> str:
+    if outcome is None:
+        return "-"
     if isinstance(outcome, Refused):
         return "refused"
     milliseconds = f"{1e3 * outcome.seconds:.{3 if outcome.seconds < 0.1 else 4}g}"
@@ -69,12 +73,11 @@ def _verdict(row: Row, library: str, hardware: Hardware) -> list[str]:
 
 def _times(rows: Sequence[Row], ours: Sequence[str], hardware: Hardware) -> str:
     heading = "value and gradient" if rows[0].case.gradient else "case"
-    lines = [
-        [heading, *rows[0].outcomes, *(["speed-up", "share of floor", "error"] if ours else [])]
-    ]
+    names = dict.fromkeys(name for row in rows for name in row.outcomes)
+    lines = [[heading, *names, *(["speed-up", "share of floor", "error"] if ours else [])]]
     for row in rows:
         verdict = _verdict(row, ours[0], hardware) if ours else []
-        lines.append([str(row.case), *map(describe, row.outcomes.values()), *verdict])
+        lines.append([str(row.case), *(describe(row.outcomes.get(x)) for x in names), *verdict])
     return _table(lines)
 
 

@@ -66,9 +66,10 @@ class Norm(NamedTuple):
 _FROBENIUS = Norm()
 
 # precision="fast" promises 1-norms of at most these multiples of min(rows, cols) eps.
-_FAST_RESIDUAL = {"cholesky": 20, "qr": 20, "geqrf": 20, "eigh": 200, "eigvalsh": 200}
+_FAST_RESIDUAL = 20
+_FAST_EIGEN_RESIDUAL = 200
 _FAST_ORTHOGONALITY = 100
-_FAST_CEILING = 1e-2  # for the relative Frobenius error, at any size
+FAST_CEILING = 1e-2  # for the relative Frobenius error, at any size
 
 
 def _cholesky(norm: Norm, a: Array, factor: Array) -> Array:
@@ -182,11 +183,16 @@ def allowances(op: str, a: Array, measured: Array) -> Array:
     return allowed
 
 
+def fast_gate(op: str, shape: Sequence[int]) -> tuple[Norm, float]:
+    """The norm in which precision="fast" makes its promise, and the error promised, in eps."""
+    factor = _FAST_EIGEN_RESIDUAL if op in ("eigh", "eigvalsh") else _FAST_RESIDUAL
+    return Norm(1, factor / _FAST_ORTHOGONALITY), factor * min(shape)
+
+
 def fast_allowances(op: str, a: Array, outputs: Sequence[Array], measured: Array) -> Array:
     """As `allowances`, for precision="fast": the ceiling, where the 1-norms are small enough."""
     allowed, limits = allowances(op, a, measured), np.finfo(a.dtype)
     if limits.bits == 64 or (measured <= allowed).all():
         return allowed
-    factor = _FAST_RESIDUAL[op]
-    one_norms = errors(op, a, outputs, Norm(1, factor / _FAST_ORTHOGONALITY))
-    return np.where(one_norms <= factor * min(a.shape[-2:]), _FAST_CEILING / limits.eps, allowed)
+    norm, gate = fast_gate(op, a.shape[-2:])
+    return np.where(errors(op, a, outputs, norm) <= gate, FAST_CEILING / limits.eps, allowed)

@@ -1,5 +1,7 @@
 """The benchmark's split of a call into phases."""
 
+import pytest
+
 from benchmarks.phases import by_phase
 
 
@@ -23,3 +25,10 @@ def test_a_product_counts_for_the_phase_that_it_follows():
         "reduction": {"reduce_panel": 6000, "multiply_tiles": 3000},
         "divide and conquer": {"solve_leaves": 5000, "weigh_sources": 7000, "multiply_tiles": 6000},
     }
+
+
+@pytest.mark.parametrize(
+    ("name", "phase"), [("reduce_resident", "reduction"), ("factor_wide_panel", "factorization")]
+)
+def test_a_kernel_starts_its_phase(name, phase):
+    assert list(by_phase([(f"void jaxlinalg::cuda::{name}<float>()", 1)])) == [phase]
