@@ -1,7 +1,16 @@
 cmake_minimum_required(VERSION 3.25)
 project(jaxlinalg LANGUAGES CXX)
 
-set(JAXLINALG_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF or AUTO (if nvcc is found)")
+set(cuda_default AUTO)
+if(NOT "$ENV{JAXLINALG_CUDA}" STREQUAL "")
+  set(cuda_default $ENV{JAXLINALG_CUDA})
+endif()
+set(JAXLINALG_CUDA ${cuda_default} CACHE STRING
+    "Build the CUDA back end: ON, OFF, AUTO (if nvcc is found) or WHEELS (with NVIDIA's wheels)")
+string(TOUPPER "${JAXLINALG_CUDA}" JAXLINALG_CUDA)
+if(NOT JAXLINALG_CUDA MATCHES "^(AUTO|WHEELS|ON|OFF|TRUE|FALSE|YES|NO|1|0)$")
+  message(FATAL_ERROR "JAXLINALG_CUDA needs ON, OFF, AUTO or WHEELS; got '${JAXLINALG_CUDA}'")
+endif()
 option(JAXLINALG_EMULATOR "Build the tests' module that runs the CUDA sources on the host" OFF)
 set(JAXLINALG_HEADERS_PYTHON "" CACHE FILEPATH
     "The Python whose jaxlib and apache-tvm-ffi give the headers, if not the target one")
@@ -20,7 +29,8 @@ set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
 include_directories(${PROJECT_SOURCE_DIR})
 
 find_package(Threads REQUIRED)
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+# From Python 3.12 on, a build by pip asks for the stable ABI.
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 
 function(find_python_package result python package)
   execute_process(
@@ -44,7 +54,8 @@ find_package(nanobind CONFIG REQUIRED PATHS ${nanobind_directory}/cmake NO_DEFAU
 # Builds jaxlinalg._<backend> from the shared binding sources and bindings/backends/<backend>.h.
 function(add_backend_module backend)
   set(module _${backend})
-  nanobind_add_module(${module} NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN jaxlinalg_${backend}
+  nanobind_add_module(${module} STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
+    NB_DOMAIN jaxlinalg_${backend}
     bindings/kernels.cpp bindings/launch.cpp bindings/module.cpp bindings/xla.cpp
     bindings/backends/${backend}.cpp)
   target_compile_definitions(${module} PRIVATE
@@ -86,10 +97,13 @@ if(JAXLINALG_CUDA STREQUAL AUTO)
     if(JAXLINALG_NVCC)
       set(CMAKE_CUDA_COMPILER ${JAXLINALG_NVCC} CACHE FILEPATH "The CUDA compiler" FORCE)
     else()
-      message(WARNING "nvcc was not found: building jaxlinalg for the CPU alone")
+      message(WARNING "nvcc was not found: building jaxlinalg for the CPU alone. "
+                      "For the GPU, set JAXLINALG_CUDA=WHEELS in the environment.")
       set(JAXLINALG_CUDA OFF)
     endif()
   endif()
+elseif(JAXLINALG_CUDA STREQUAL WHEELS)
+  include(cuda/wheels.cmake)
 endif()
 
 if(JAXLINALG_CUDA)

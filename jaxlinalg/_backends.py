@@ -43,7 +43,7 @@ def load(device: str, caller: object = "jaxlinalg") -> ModuleType:
     if device == "cuda" and not is_built(device):
         raise RuntimeError(
             f"{caller}: got the device 'cuda', but jaxlinalg was built for the CPU alone. "
-            "Install it again with nvcc on the PATH."
+            "Install it again with nvcc on the PATH, or with JAXLINALG_CUDA=WHEELS set."
         )
     return importlib.import_module(_modules[device])
 
