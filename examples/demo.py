@@ -9,15 +9,12 @@ The 1,797 images of 8x8 pixels that scikit-learn ships give one 64x64 covariance
 Run it with `make demo`. It uses the GPU if there is one.
 """
 
-import os
-import statistics
-import time
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 import torch
+from common import choose_device, median_seconds
 from numpy.typing import NDArray
 from sklearn.datasets import load_digits  # type: ignore[import-untyped]
 
@@ -35,30 +32,13 @@ def as_tuple(result: Any) -> tuple[Any, ...]:
     return result if isinstance(result, tuple) else (result,)
 
 
-def choose_device(framework_sees_gpu: bool) -> str:
-    try:
-        jaxlinalg.route("qr", (1, 1), "float32", device="cuda")
-    except RuntimeError:  # Built without nvcc.
-        return "cpu"
-    return "cuda" if framework_sees_gpu else "cpu"
-
-
-def median_seconds(call: Callable[[], object]) -> float:
-    samples = []
-    for _ in range(21):
-        began = time.perf_counter()
-        call()
-        samples.append(time.perf_counter() - began)
-    return statistics.median(samples)
-
-
 def from_jax(op: str, a: Array) -> tuple[Factors, float, str]:
     """Written for one matrix; under vmap it is still a single call to a batched kernel."""
     function = jax.jit(jax.vmap(getattr(jaxlinalg, op)))
     device = choose_device(jax.default_backend() == "gpu")
     x = jax.device_put(a, jax.devices(device)[0])
     factors = tuple(np.asarray(part) for part in as_tuple(function(x)))
-    seconds = median_seconds(lambda: jax.block_until_ready(function(x)))
+    seconds = median_seconds(lambda: function(x), jax.block_until_ready)
     return factors, seconds, device
 
 
@@ -68,7 +48,7 @@ def from_torch(op: str, a: Array) -> tuple[Factors, float, str]:
     x = torch.from_numpy(a).to(choose_device(torch.cuda.is_available()))
     factors = tuple(part.numpy(force=True) for part in as_tuple(function(x)))
     wait = torch.get_device_module(x.device).synchronize
-    seconds = median_seconds(lambda: (function(x), wait()))
+    seconds = median_seconds(lambda: function(x), lambda _: wait())
     return factors, seconds, x.device.type
 
 
@@ -126,7 +106,6 @@ def nearest_span(images: Array, basis: Array) -> Array:
 
 
 def main() -> None:
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Leave memory for PyTorch.
     pixels, labels = load_digits(return_X_y=True)
     images = (pixels / pixels.max()).astype(np.float32)
     unseen = np.arange(len(images)) % 4 == 0
