@@ -107,7 +107,8 @@ def self_check(target: Target) -> bool:
 def main() -> int:
     argparse.ArgumentParser(prog="python -m jaxlinalg", description=__doc__).parse_args()
     print(f"jaxlinalg {jaxlinalg.__version__}")
-    print(f"cpu: LAPACK from SciPy {importlib.metadata.version('scipy')}")
+    vectors = _backends.load("cpu").instruction_sets()[0]
+    print(f"cpu: {vectors} kernels, and LAPACK from SciPy {importlib.metadata.version('scipy')}")
     print(*describe_cuda(), sep="\n")
     targets = [Target(f"numpy {np.__version__}", "cpu", np.asarray)]
     for framework, find in (("jax", jax_targets), ("torch", torch_targets)):

@@ -26,8 +26,7 @@ std::atomic<const Kernels*> in_use = supported().front();
 struct Shape {
   const char* algorithm;
   Index rows, cols;
-  Index
-      cost;  // about how many times rows * cols * min(rows, cols) cycles a group takes, in eighths
+  Index cost;  // a group takes about cost / 8 cycles for each of rows * cols * min(rows, cols)
 };
 
 Shape shape(const Cholesky& p) { return {"cholesky", p.n, p.n, 1}; }
@@ -67,8 +66,8 @@ bool run(const Problem& problem, const typename Problem::Buffers& buffers) {
   if (!serves(kernels, problem)) return false;
   const Shape s = shape(problem);
   const Index lanes = lane_count(kernels, problem.dtype);
-  // Moving the entries, and the latency of roots and quotients, count like 32 more columns.
-  const Index cycles = s.rows * s.cols * (std::min(s.rows, s.cols) * s.cost / 8 + 16 + s.cost);
+  // The second term is for moving the entries, and for waiting on roots and quotients.
+  const Index cycles = s.rows * s.cols * (std::min(s.rows, s.cols) * s.cost / 8 + (16 + s.cost));
   split((problem.batch + lanes - 1) / lanes, cycles, [&](Index first, Index last) {
     kernels.Kernel<Problem>::solve(problem, buffers, first * lanes,
                                    std::min(last * lanes, problem.batch));
