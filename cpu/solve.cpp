@@ -10,20 +10,35 @@ template <typename T>
 class Solver {
  public:
   explicit Solver(const TriangularSolve& problem)
-      : p_(problem), a_(problem.n, problem.n), x_(problem.n, problem.vectors) {}
+      : p_(problem),
+        a_(problem.n, problem.n),
+        x_(problem.n, std::min(problem.vectors, kMostVectors)) {}
+
+  void solve(const T* a, const T* b, T* x) {
+    if (!load_triangle(a)) return fill_nan(x, p_.n * p_.vectors);
+    for (Index first = 0; first < p_.vectors; first += kMostVectors) {
+      const Index offset = p_.left ? first : first * p_.n;
+      solve_vectors(b + offset, x + offset, std::min(p_.vectors - first, kMostVectors));
+    }
+  }
+
+ private:
+  // At a time. A batch that shares its matrix may bring more than BLAS's integers can count.
+  static constexpr Index kMostVectors = 1 << 16;
 
   // X A = B is solved as A^H X^H = B^H, so that the vectors are always the columns of `x_`.
-  void solve(const T* a, const T* b, T* x) {
-    const Index n = p_.n, vectors = p_.vectors;
-    const auto position = [&](Index i, Index j) { return p_.left ? i * vectors + j : j * n + i; };
+  void solve_vectors(const T* b, T* x, Index vectors) {
+    const Index n = p_.n;
+    const auto position = [&](Index i, Index j) {
+      return p_.left ? i * p_.vectors + j : j * n + i;
+    };
     const auto oriented = [&](T entry) { return p_.left ? entry : conjugate(entry); };
-    if (!load_triangle(a)) return fill_nan(x, n * vectors);
     for_each_entry(n, vectors, [&](Index i, Index j) { x_(i, j) = oriented(b[position(i, j)]); });
     if (p_.cholesky) {
-      substitute(p_.upper);
-      substitute(!p_.upper);
+      substitute(p_.upper, vectors);
+      substitute(!p_.upper, vectors);
     } else {
-      substitute(p_.adjoint == p_.left);
+      substitute(p_.adjoint == p_.left, vectors);
     }
     for (Index j = 0; j < vectors; ++j) {
       if (!std::all_of(&x_(0, j), &x_(0, j) + n, is_finite<T>)) fill_nan(&x_(0, j), n);
@@ -31,7 +46,6 @@ class Solver {
     for_each_entry(n, vectors, [&](Index i, Index j) { x[position(i, j)] = oriented(x_(i, j)); });
   }
 
- private:
   // Returns whether it is finite and regular. BLAS may skip the entries that meet a zero.
   bool load_triangle(const T* a) {
     bool usable = true;
@@ -43,9 +57,9 @@ class Solver {
     return usable;
   }
 
-  void substitute(bool adjoint) {
+  void substitute(bool adjoint, Index vectors) {
     const T one = 1;
-    const Index n = p_.n, vectors = p_.vectors;
+    const Index n = p_.n;
     Lapack<T>::trsm("L", p_.upper ? "U" : "L", adjoint ? "C" : "N", "N", &n, &vectors, &one,
                     a_.data(), &n, x_.data(), &n);
   }

@@ -18,22 +18,31 @@ def solve(operation: Operation, a: Any, b: Any, options: Options) -> Any:
             return solve(operation, a, b, options)
         if a.shape[:-2] != b.shape[:-2] or a.dtype != b.dtype:
             xp = sys.modules[name]
-            a, b = conform(operation, xp, a, b, options)
+            a, b = conform(operation, xp, a, b, xp.promote_types(a.dtype, b.dtype), options)
+            if name == "torch" and math.prod(a.shape[:-2]) == 1 < math.prod(b.shape[:-2]):
+                return _folded_on_shards(operation, xp, a, b, options)
             return folded(operation, xp, a, b, options)
     return call(operation, (a, b), options)[0]
 
 
-def conform(operation: Operation, xp: Any, a: Array, b: Array, options: Options) -> list[Array]:
+def conform(
+    operation: Operation, xp: Any, a: Array, b: Array, dtype: Any, options: Options
+) -> list[Array]:
     """Check a call. `b` gets the whole batch, and `a` as many dimensions, which may be 1."""
-    dtype = xp.promote_types(a.dtype, b.dtype)
     name = str(dtype).removeprefix("torch.")
-    operation.check([Spec(tuple(x.shape[-2:]), name) for x in (a, b)], options)
+    if name in ("float16", "bfloat16"):  # An integer operand must not pass through these.
+        dtype = xp.float32
+    operation.encode(options)
+    try:
+        operation.check([Spec(tuple(x.shape[-2:]), name) for x in (a, b)], options)
+    except (TypeError, ValueError) as error:
+        need = str(error).partition("; got ")[0]
+        raise type(error)(f"{need}; got {_described(operation, a, b)}") from None
     rank = max(a.ndim, b.ndim)
     own, other = ((1,) * (rank - x.ndim) + tuple(x.shape[:-2]) for x in (a, b))
     if any(i != j and i != 1 and j != 1 for i, j in zip(own, other, strict=True)):
         raise ValueError(
-            f"{operation}: needs batch dimensions that broadcast; got {operation.operands[0].name} "
-            f"of shape {tuple(a.shape)} and b of shape {tuple(b.shape)}"
+            f"{operation}: needs batch dimensions that broadcast; got {_described(operation, a, b)}"
         )
     batch = tuple(j if i == 1 else i for i, j in zip(own, other, strict=True))
     a, b = (x.astype(dtype) if hasattr(x, "astype") else x.to(dtype) for x in (a, b))
@@ -59,3 +68,22 @@ def folded(
     joined = moved.reshape(batch + ((n, vectors) if left else (vectors, n)))
     (x,) = call(operation, (a.reshape((*batch, n, n)), joined), options)
     return xp.moveaxis(x.reshape(moved.shape), places, shared)
+
+
+def _folded_on_shards(operation: Operation, xp: Any, a: Array, b: Array, options: Options) -> Array:
+    """For one matrix. To fold a whole DTensor would gather it, so each rank folds its own part."""
+    from jaxlinalg._torch_distributed import call_on_shards
+
+    shape = tuple(a.shape)
+    return call_on_shards(
+        lambda local: [folded(operation, xp, local[1].reshape(shape), local[0], options)],
+        (b, a.reshape(shape[-2:])),
+        (b.ndim - 2, 0),
+    )[0]
+
+
+def _described(operation: Operation, *arrays: Array) -> str:
+    return ", ".join(
+        f"{o.name} of shape {tuple(x.shape)} and dtype {str(x.dtype).removeprefix('torch.')}"
+        for o, x in zip(operation.operands, arrays, strict=True)
+    )

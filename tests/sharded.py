@@ -94,6 +94,16 @@ def torch_rank(rank, path):
     assert gathered.placements == (Replicate(),)
     assert_close(gathered.to_local(), factor)
 
+    shared = distribute_tensor(factor[0], mesh, [Replicate()]).requires_grad_()
+    with CommDebugMode() as communication:
+        solution = jaxlinalg.cho_solve(shared, a.detach())
+        solution.backward(torch.ones_like(solution))
+    assert communication.get_total_counts() == 0, communication.get_comm_counts()
+    plain = factor[0].clone().requires_grad_()
+    expected = jaxlinalg.cho_solve(plain, whole.detach())
+    assert_close(solution.detach().full_tensor(), expected.detach())
+    assert_close(shared.grad.full_tensor(), *torch.autograd.grad(expected.sum(), plain))
+
     # An operand that the batch shares, and ones that are updated in place.
     weight = torch.linspace(1, 2, 4, requires_grad=True)
     gradients = [

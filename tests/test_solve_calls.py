@@ -41,6 +41,18 @@ def test_dtypes_are_promoted(place):
     assert to_numpy([jaxlinalg.cho_solve(half, half)])[0].dtype == "float32"
 
 
+def test_integers_do_not_pass_through_half_precision(place):
+    b = np.int32([[2049], [70001]])
+    (x,) = to_numpy([jaxlinalg.solve_triangular(place(np.eye(2, dtype="float16")), place(b))])
+    assert np.array_equal(x, b)
+
+
+def test_a_weak_type_does_not_widen_the_other_operand():
+    with jax.enable_x64(True):
+        factor = jnp.eye(2, dtype="float32")
+        assert jaxlinalg.cho_solve(factor, jnp.full((2, 1), 1.0)).dtype == "float32"
+
+
 @pytest.mark.parametrize(("n", "vectors"), [(0, 2), (3, 0)])
 def test_empty_sides(place, n, vectors):
     a, b = np.zeros((2, n, n), "float32"), np.zeros((2, n, vectors), "float32")
@@ -53,6 +65,7 @@ def test_empty_sides(place, n, vectors):
         ((3, 3), (3,), {}, r"at least 2 dimensions in b"),
         ((3, 2), (3, 1), {}, r"square.*\(3, 2\)"),
         ((3, 3), (2, 3), {}, r"b of shape \(\.\.\., 3, k\).*\(2, 3\)"),
+        ((5, 3, 3), (1, 2, 3), {}, r"b of shape \(\.\.\., 3, k\).*\(5, 3, 3\).*\(1, 2, 3\)"),
         ((3, 3), (3, 2), {"left": False}, r"b of shape \(\.\.\., k, 3\)"),
         ((2, 3, 3), (4, 3, 1), {}, r"broadcast.*\(2, 3, 3\).*\(4, 3, 1\)"),
         ((3, 3), (3, 1), {"upper": []}, r"upper must be"),

@@ -48,6 +48,12 @@ def test_each_update_between_blocks(kernel_backend, solve):
 
 
 @pytest.mark.parametrize("solve", SOLVES[::3], ids=str)
+def test_more_vectors_than_blas_gets_at_once(solve):
+    a, b = solve.operands(2, 3, 2**16 + 5, "float32")
+    assert solve.errors(a, b, *solve(a, b)).max() <= bound(3, 3)
+
+
+@pytest.mark.parametrize("solve", SOLVES[::3], ids=str)
 def test_rows_of_any_scale(forward_backend, solve):
     for n in (7, 40):
         a, b = solve.operands(3, n, 5, "float32")
