@@ -3,11 +3,9 @@
 import itertools
 
 import numpy as np
-import pytest
 import torch
 
 from tests.checks import same_bits
-from tests.shapes import SMALL, longest_side
 
 _EMULATED_MULTIPROCESSORS = 4
 
@@ -17,9 +15,9 @@ _BATCHES = (*range(2, 16), *range(16, 257, 8))
 
 
 def large_routes(form, dtype, device):
-    """For each route that squares beyond SMALL take: the cheapest (form, batch, n) that does."""
-    limit, found = longest_side(form, dtype, device, _SIDES[-1]), {}
-    sizes = itertools.product(_BATCHES, [n for n in _SIDES if SMALL < n <= limit])
+    """For each route that large squares take: the cheapest (form, batch, n) that does."""
+    found = {}
+    sizes = itertools.product(_BATCHES, _SIDES)
     for batch, n in sorted(sizes, key=lambda size: size[0] * size[1] ** 3):
         for variant in (form, form.fast):
             found.setdefault(variant.route((batch, n, n), dtype, device), (variant, batch, n))
@@ -61,11 +59,6 @@ def panel_regimes(dtype, device):
         "several blocks": (block + 37, count // 2 + 1),
         "streaming": (block * count + 37, 2),
     }
-
-
-def require_served(backend, form, dtype, n):
-    if longest_side(form, dtype, backend.device, n) < n:
-        pytest.skip(f"{form} has no kernel for {n}x{n}")
 
 
 def sample(backend, items, count, *labels):

@@ -1,6 +1,5 @@
 """The shapes at which a back end changes kernels, found by asking it and never written down."""
 
-import bisect
 import functools
 import itertools
 from collections import defaultdict
@@ -12,19 +11,6 @@ SMALL = 128
 LARGEST = {"cholesky": 32768} | dict.fromkeys(
     ["qr", "geqrf", "householder_product", "eigh", "eigvalsh"], 16384
 )
-
-
-def longest_side(form, dtype, device, most):
-    """The side of the largest square, up to `most`, that the back end has a kernel for."""
-
-    def refused(n):
-        try:
-            form.route((1, n, n), dtype, device)
-        except NotImplementedError:
-            return True
-        return False
-
-    return bisect.bisect(range(1, most + 1), False, key=refused)
 
 
 def _piecewise(function, first, last):
@@ -40,20 +26,18 @@ class Routes:
     """The route of every shape up to SMALL on a side, for one operation and dtype."""
 
     def __init__(self, form, dtype, device):
-        limit = longest_side(form, dtype, device, SMALL)
-
         @functools.cache
         def route(*shape):
             return form.route((1, *shape), dtype, device)
 
         def row(rows):
-            return _piecewise(functools.partial(route, rows), 1, limit)
+            return _piecewise(functools.partial(route, rows), 1, SMALL)
 
-        self._sides, self._square = range(1, limit + 1), form.square
+        self._sides, self._square = range(1, SMALL + 1), form.square
         if form.square:
             self._route = {(n, n): route(n, n) for n in self._sides}
         else:
-            grid = _piecewise(row, 1, limit)
+            grid = _piecewise(row, 1, SMALL)
             self._route = {(m, n): grid[m - 1][n - 1] for m in self._sides for n in self._sides}
 
     def __getitem__(self, shape):

@@ -1,4 +1,4 @@
-"""eigh and eigvalsh beyond the small kernels, wherever the back end serves them."""
+"""eigh and eigvalsh beyond the small kernels."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ from tests.checks import assert_no, assert_same_bits
 from tests.faults import plant
 from tests.forms import FORMS
 from tests.guards import guarded_complaints
-from tests.large import repeated_complaints, require_served, sample
+from tests.large import repeated_complaints, sample
 from tests.shapes import SMALL
 
 EIGH, EIGVALSH = FORMS["eigh"], FORMS["eigvalsh"]
@@ -18,12 +18,6 @@ each_form = pytest.mark.parametrize(
 )
 with_and_without_vectors = pytest.mark.parametrize("form", [EIGH, EIGVALSH], ids=str)
 ODD = SMALL + 3
-
-
-@pytest.fixture
-def served(kernel_backend, form, dtype):
-    require_served(kernel_backend, form, dtype, ODD)
-    return kernel_backend
 
 
 def lapack_families(d):
@@ -72,17 +66,16 @@ def draw(families, n, dtype):
 
 
 @each_form
-def test_hard_families(served, form, dtype):
-    sides = [SMALL + 1, SMALL + 4] if served.emulated else [SMALL + 1, 192]
-    for n in sample(served, sides, 1, form, dtype):
+def test_hard_families(kernel_backend, form, dtype):
+    sides = [SMALL + 1, SMALL + 4] if kernel_backend.emulated else [SMALL + 1, 192]
+    for n in sample(kernel_backend, sides, 1, form, dtype):
         families = ["random", "graded_up", "arrow"] if form.upper else form.families
-        names = sample(served, families, 1, form, dtype)
-        assert_no(served.complaints(form, form.matrices(names, (n, n), dtype), names))
+        names = sample(kernel_backend, families, 1, form, dtype)
+        assert_no(kernel_backend.complaints(form, form.matrices(names, (n, n), dtype), names))
 
 
 @with_and_without_vectors
 def test_lapacks_families(gpu, form, dtype):
-    require_served(gpu, form, dtype, 259)
     names, a = draw(lapack_families, 259, dtype)
     assert_no(gpu.complaints(form, a, names))
 
@@ -90,20 +83,17 @@ def test_lapacks_families(gpu, form, dtype):
 @pytest.mark.parametrize("form", [EIGH, EIGH.fast, EIGVALSH], ids=str)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_hard_tridiagonals(gpu, form, dtype):
-    require_served(gpu, form, dtype, 525)
     names, a = draw(tridiagonal_families, 525, dtype)
     assert_no(gpu.complaints(form, a, names))
 
 
 @pytest.mark.parametrize("form", [EIGH, EIGH.fast], ids=str)
 def test_beyond_a_thousand(gpu, form):
-    require_served(gpu, form, "float32", 1030)
     assert_no(gpu.complaints(form, form.matrices(["random"], (1030, 1030), "float32")))
 
 
 @with_and_without_vectors
 def test_a_batch_that_fills_the_gpu(gpu, form, dtype):
-    require_served(gpu, form, dtype, ODD)
     names = ["random", "clustered", "near_overflow"]
     a = form.matrices(names, (ODD, ODD), dtype)
     assert_no(repeated_complaints(gpu, form, a, 300, names))
@@ -111,27 +101,30 @@ def test_a_batch_that_fills_the_gpu(gpu, form, dtype):
 
 @pytest.mark.parametrize("form", [EIGH, FORMS["eigvalsh_upper"]], ids=str)
 class TestOneMatrixAtATime:
-    def test_failure_stays_in_its_matrix(self, served, form, dtype):
+    def test_failure_stays_in_its_matrix(self, kernel_backend, form, dtype):
         corner = (0, ODD - 1) if form.upper else (ODD - 1, 0)
         faults = [(0, corner, np.nan, 1), (0, (ODD - 1, ODD - 1), np.inf, 1)]
-        faults = sample(served, faults, 1, form, dtype)
-        assert_no(plant(served, form, form.random(2 * len(faults), (ODD, ODD), dtype), faults))
+        faults = sample(kernel_backend, faults, 1, form, dtype)
+        assert_no(
+            plant(kernel_backend, form, form.random(2 * len(faults), (ODD, ODD), dtype), faults)
+        )
 
-    def test_buffers_at_any_offset(self, served, form, dtype):
-        assert_no(guarded_complaints(served.device, form, form.random(1, (ODD, ODD), dtype)))
+    def test_buffers_at_any_offset(self, kernel_backend, form, dtype):
+        assert_no(
+            guarded_complaints(kernel_backend.device, form, form.random(1, (ODD, ODD), dtype))
+        )
 
-    def test_what_is_not_read_does_not_matter(self, served, form, dtype):
+    def test_what_is_not_read_does_not_matter(self, kernel_backend, form, dtype):
         (a,) = form.random(1, (ODD, ODD), dtype)
         spoiled = np.where(form.reads((ODD, ODD)), a, np.nan)
         if a.dtype.kind == "c":
             np.fill_diagonal(spoiled[0].imag, np.nan)
-        assert_same_bits(served.run(form, spoiled), served.run(form, a))
+        assert_same_bits(kernel_backend.run(form, spoiled), kernel_backend.run(form, a))
 
 
 def test_both_thread_orders_give_the_same_bits():
     operands, results = EIGH.random(1, (ODD, ODD), "float32"), []
     for name in ("emulator", "emulator_reversed"):
         with BACKENDS[name].activated() as backend:
-            require_served(backend, EIGH, "float32", ODD)
             results.append(backend.run(EIGH, *operands))
     assert_same_bits(*results)

@@ -3,14 +3,14 @@
 import numpy as np
 
 from tests.checks import assert_no
-from tests.shapes import SMALL, longest_side
+from tests.shapes import SMALL
 
 TRIALS = 6
 
 
 def test_any_mixture_of_families_at_any_shape_and_scale(backend, form, dtype):
     rng, complaints = backend.rng(form, dtype), []
-    longest = longest_side(form, dtype, backend.device, 48 if backend.emulated else SMALL)
+    longest = 48 if backend.emulated else SMALL
     scalable = [name for name in form.families if name in ("random", "singular", "clustered")]
     for seed in range(TRIALS):
         rows, cols = (longest ** rng.random(2)).round().astype(int).tolist()
