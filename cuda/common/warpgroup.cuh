@@ -77,9 +77,10 @@ __device__ __forceinline__ void show_to_products() {
 }
 
 // A barrier for the whole block, which warpgroups may reach at different places in the code.
+// bar.sync would promise that all reach the same instruction.
 template <int kThreads>
 __device__ __forceinline__ void sync_warpgroups() {
-  asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
+  asm volatile("barrier.sync 1, %0;" ::"n"(kThreads) : "memory");
 }
 
 // A group of products lies between these two. Its registers must not be touched until it has been
