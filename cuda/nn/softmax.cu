@@ -77,16 +77,16 @@ JAXLINALG_INLINE void softmax_part(const Task& task, std::int64_t row, int part,
                                      smaller(end, visible_entries(task, row) - first));
   share.pad(-INFINITY);
 
-  Mass mass;
+  Mass mass;  // Kept up pack by pack, so that the work overlaps the loads that are still on their
+              // way.
   share.visit([&](const Pack<T>& pack, auto, int) {
+    float max = mass.max;
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) mass.max = fmaxf(mass.max, pack[i]);
-  });
-  share.visit([&](const Pack<T>& pack, auto, int) {
-    float sum = exp_of(pack[0] - mass.max);
+    for (int i = 0; i < kCount; ++i) max = fmaxf(max, pack[i]);
+    float sum = exp_of(pack[0] - max);
 #pragma unroll
-    for (int i = 1; i < kCount; ++i) sum += exp_of(pack[i] - mass.max);
-    mass.sum += sum;
+    for (int i = 1; i < kCount; ++i) sum += exp_of(pack[i] - max);
+    mass = {max, fmaf(mass.sum, exp_of(mass.max - max), sum)};
   });
   mass = complete(gather(task.team, mass));
 
