@@ -69,6 +69,11 @@ def _parse(argv: Sequence[str] | None) -> tuple[argparse.Namespace, list[Case]]:
         help="leave out a peer when a sliver of the batch suggests a longer call (%(default)s); "
         f"one that may yet be the fastest gets {LENIENCE} times as long",
     )
+    parser.add_argument(
+        "--autotune",
+        action="store_true",
+        help="let XLA tune its matrix products, for jaxlinalg and JAX alike; slow to compile",
+    )
     parser.add_argument("--json", metavar="FILE", help="also write each case as a line of JSON")
     parser.add_argument("--overwrite", action="store_true", help="let --json replace a file")
     args = parser.parse_args(argv)
@@ -104,8 +109,9 @@ def _progress(text: str, end: str = "") -> None:
     print(text, end=end, file=sys.stderr, flush=True)
 
 
-def _prepare(cases: Sequence[Case], names: Sequence[str], device: str) -> Libraries:
-    libraries = Libraries(device)
+def _prepare(cases: Sequence[Case], args: argparse.Namespace) -> Libraries:
+    names, device = args.libraries, args.device
+    libraries = Libraries(device, args.autotune)
     libraries.compile_ahead(
         (name, part) for case in cases for name in names for part in [case, *slivers(name, case)]
     )
@@ -139,11 +145,12 @@ def _benchmark(args: argparse.Namespace, cases: Sequence[Case], file: TextIO | N
     began = time.perf_counter()
     _progress("Measuring the hardware")
     hardware = measure_hardware(args.device, {case.dtype for case in cases})
-    _progress(", and compiling")
-    libraries = _prepare(cases, args.libraries, args.device)
+    _progress(f"  ({time.perf_counter() - began:.1f} s)\nCompiling")
+    began = time.perf_counter()
+    libraries = _prepare(cases, args)
     _progress(f"  ({time.perf_counter() - began:.1f} s)", end="\n")
     if file:
-        record.write_heading(file, hardware)
+        record.write_heading(file, hardware, args.autotune)
     rows = []
     for number, case in enumerate(cases, 1):
         _progress(f"[{number:2}/{len(cases)}] {case!s:32}")

@@ -19,6 +19,9 @@ from benchmarks.inputs import Operands
 OURS = ("jaxlinalg-torch", "jaxlinalg-jax")
 PEERS = ("jax", "torch", "torch-loop", "cupy")
 
+# XLA spends seconds tuning each product. This leaves them all to cuBLAS's own choice of kernel.
+_UNTUNED = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+
 
 @dataclass(frozen=True)
 class Call:
@@ -118,8 +121,8 @@ def _is_double(case: Case) -> bool:
 class Libraries:
     """Binds libraries to cases on one device, and keeps what JAX has compiled for them."""
 
-    def __init__(self, device: str) -> None:
-        self.device = device
+    def __init__(self, device: str, autotune: bool = False) -> None:
+        self.device, self._options = device, None if autotune else _UNTUNED
         self._executables: dict[tuple[str, Case], Future[Any]] = {}
 
     def _lower(self, library: str, case: Case) -> Any:
@@ -131,12 +134,13 @@ class Libraries:
             return jax.jit(_function(library, case)).lower(*operands)
 
     def compile_ahead(self, wanted: Iterable[tuple[str, Case]]) -> None:
-        """Compile on every core: one after another, XLA would take far longer than the timings."""
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        """Compile on every core, unless XLA is tuning: threads would spoil each other's trials."""
+        with ThreadPoolExecutor(os.cpu_count() if self._options else 1) as pool:
             for key in dict.fromkeys(wanted):
                 if key[0].endswith("jax"):
                     with contextlib.suppress(Exception):  # `bind` raises it again.
-                        self._executables[key] = pool.submit(self._lower(*key).compile)
+                        lowered = self._lower(*key)
+                        self._executables[key] = pool.submit(lowered.compile, self._options)
 
     def _jax_call(self, library: str, case: Case, operands: Operands) -> Call:
         import jax
@@ -148,7 +152,7 @@ class Libraries:
 
         jax.config.update("jax_enable_x64", _is_double(case))
         ahead = self._executables.get((library, case))
-        executable = ahead.result() if ahead else self._lower(library, case).compile()
+        executable = ahead.result() if ahead else self._lower(library, case).compile(self._options)
         launch = functools.partial(executable, *map(jaxlinalg.to_jax, operands))
         return Call(launch, jax.block_until_ready, fetch)
 

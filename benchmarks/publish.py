@@ -24,7 +24,7 @@ def _merge(runs: Sequence[Run]) -> Run:
                 raise ValueError(f"the runs differ in {name}: {known[name]} and {value}")
     del known["machine"]
     rows = {row.case: row for run in runs for row in run.rows}
-    return Run(runs[0].hardware, known, list(rows.values()))
+    return Run(runs[0].hardware, known, all(run.autotune for run in runs), list(rows.values()))
 
 
 def _filled(page: Path, run: Run) -> str:

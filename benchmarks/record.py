@@ -20,6 +20,7 @@ from benchmarks.report import Row
 class Run:
     hardware: Hardware
     versions: dict[str, str]
+    autotune: bool  # whether XLA tuned its products
     rows: list[Row]
 
 
@@ -34,8 +35,8 @@ def _write(file: TextIO, line: dict[str, Any]) -> None:
     print(json.dumps(line, allow_nan=False), file=file, flush=True)
 
 
-def write_heading(file: TextIO, hardware: Hardware) -> None:
-    _write(file, {"hardware": asdict(hardware), "versions": _versions()})
+def write_heading(file: TextIO, hardware: Hardware, autotune: bool) -> None:
+    _write(file, {"hardware": asdict(hardware), "versions": _versions(), "autotune": autotune})
 
 
 def write_row(file: TextIO, row: Row) -> None:
@@ -60,6 +61,7 @@ def read_run(path: Path) -> Run:
             Row(Case(**line["case"]), {k: _outcome(x) for k, x in line["outcomes"].items()})
             for line in lines
         ]
-        return Run(Hardware(**heading["hardware"]), heading["versions"], rows)
+        hardware = Hardware(**heading["hardware"])
+        return Run(hardware, heading["versions"], heading.get("autotune", True), rows)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} was not written by python -m benchmarks --json") from error

@@ -32,7 +32,8 @@ def label(case: Case) -> str:
 
 def machine(run: Run) -> str:
     versions = (f"{_PACKAGES.get(name, name)} {x}" for name, x in run.versions.items())
-    return f"Measured on one {run.hardware.name}, with {', '.join(versions)}."
+    tuning = " XLA's autotuner was off." if "jax" in run.versions and not run.autotune else ""
+    return f"Measured on one {run.hardware.name}, with {', '.join(versions)}.{tuning}"
 
 
 def plain_rows(run: Run, op: str) -> list[Row]:

@@ -20,7 +20,7 @@ def row(text, from_torch, from_jax, jax, torch, **options):
 
 def write(path, rows, card="Card"):
     with path.open("w") as file:
-        record.write_heading(file, Hardware(card, 1e12, {"float32": 1e13}))
+        record.write_heading(file, Hardware(card, 1e12, {"float32": 1e13}), autotune=False)
         for each in rows:
             record.write_row(file, each)
     return str(path)

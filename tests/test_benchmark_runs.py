@@ -88,6 +88,7 @@ def test_cho_solve_with_one_and_many_right_hand_sides(tmp_path):
     assert [row.case.cols for row in run.rows] == [1, 5]
     assert [x.accurate for row in run.rows for x in row.outcomes.values()] == [True] * 8
     assert run.versions["jax"] == jax.__version__
+    assert not run.autotune
     assert "CPU" in run.hardware.name
 
 
