@@ -12,6 +12,7 @@ function(jaxlinalg_add_kernels target suffix)
   endforeach()
   set(nn_sources
     nn/attention/routes.cu
+    nn/delta/carry.cu
     nn/delta/delta_scan.cu
     nn/delta/gated_delta_net.cu
     nn/rms_norm.cu

@@ -1,5 +1,4 @@
 // delta_scan: one launch for each phase.
-#include "cuda/nn/delta/carry.cuh"
 #include "cuda/nn/delta/plain_tokens.cuh"
 
 namespace jaxlinalg::cuda::nn {

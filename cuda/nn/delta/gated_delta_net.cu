@@ -1,5 +1,4 @@
 // gated_delta_net: the norms, and then one launch for each phase of both scans.
-#include "cuda/nn/delta/carry.cuh"
 #include "cuda/nn/delta/gated_tokens.cuh"
 #include "cuda/nn/delta/norms.cuh"
 

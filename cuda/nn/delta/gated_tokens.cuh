@@ -37,18 +37,14 @@ JAXLINALG_INLINE Numbers<float, kSize> rotated(const Numbers<float, kSize>& x,
 }
 
 // For the numerator's two products, or for the denominator, which has no rotation and no values.
-template <class T, bool kAligned, bool kDenominator_,
-          class Crew_ = Crew<sizeof(T) == 2 ? 16 : 8, true, true, 1, 2>>
+template <class T, bool kAligned, bool kDenominator_>
 class GatedKeys {
  public:
+  static constexpr bool kDenominator = kDenominator_;
+  static constexpr int kProducts = kDenominator ? 1 : 2;
   using Operand = T;
   using Inputs = GatedTensors<T>;
-  using Crew = Crew_;
-  static constexpr bool kDenominator = kDenominator_, kFetchesAhead = Crew::kHold || kDenominator;
-  using Tile =
-      delta::Tile<Operand, (kDenominator ? Crew::kChunksOne : Crew::kChunks) * kChunk<Operand>,
-                  true>;
-  static constexpr int kProducts = kDenominator ? 1 : 2, kWarps = Crew::kWarps;
+  using Tile = delta::Tile<Operand, 2 / kProducts * kChunk<Operand>, true>;
 
   JAXLINALG_INLINE GatedKeys(const Inputs& inputs, const Scans<Operand>& scans, Summary, int head,
                              int frame)
@@ -60,7 +56,7 @@ class GatedKeys {
     keys_ = inputs.qkv + (3 * row + 1) * channels() + column;
     norms_ = inputs.norms + 2 * row + 1;
     beta_ = scans.beta + head * length + position;
-    tables_ = rotates() ? inputs.tables + 2 * row * dim_ + channel() : nullptr;
+    tables_ = rotates() ? inputs.tables + 2 * row * dim_ + channel() : keys_;  // else not read
     weight_ = Floats::template load<kAligned>(
         item_of<float>(inputs.k_weight, item, channels()) + column, dim_ - channel());
   }
@@ -101,7 +97,7 @@ class GatedKeys {
 
  private:
   static constexpr int kRun = kPackSize<T>, kPerToken = kLargestSide / kRun;
-  static constexpr int kTokensAtOnce = kWarps * kWarp / kPerToken;
+  static constexpr int kTokensAtOnce = kSummaryThreads / kPerToken;
   static constexpr int kRuns = Tile::kTokens / kTokensAtOnce;
   using Run = Numbers<T, kRun>;
   using Floats = Numbers<float, kRun>;
@@ -126,13 +122,15 @@ class GatedKeys {
   Fetched fetched_[kRuns];
 };
 
-template <class T, bool kAligned, int kThreads_ = 128, int kBlocks_ = sizeof(T) == 4 ? 2 : 3>
+template <class T, bool kAligned>
 class GatedQueries {
  public:
   using Operand = T;
   using Inputs = GatedTensors<T>;
-  static constexpr int kThreads = kThreads_, kBlocks = kBlocks_, kRun = kPackSize<T>;
-  static constexpr int kMostTokens = kAnyTokens;
+  // More warps would leave each too few registers for the tables.
+  static constexpr int kThreads = 128, kBlocks = std::is_same_v<T, float> ? 2 : 3;
+  static constexpr int kRun = kPackSize<T>;
+  static constexpr int kMostTokens = kMostFrameTokens;
 
   struct alignas(16) Storage {
     float weight[kLargestSide], z[kLargestSide];

@@ -35,7 +35,10 @@ __global__ void __launch_bounds__(kNormWarps* kWarp) find_token_norms(TokenNorms
     const std::int64_t token = index / 2, item = token < p.item_tokens ? 0 : token / p.item_tokens;
     Shared source = p.cos;
     Element element = p.cos_element;
-    if (index % 2) source = p.sin, element = p.sin_element;
+    if (index % 2) {
+      source = p.sin;
+      element = p.sin_element;
+    }
     branch_on(element, [&]<class Entry>(Entry) {
       const Entry* const table = item_of<Entry>(source, item, p.item_tokens * p.dim) +
                                  (token - item * p.item_tokens) * p.dim;

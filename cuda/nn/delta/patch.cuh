@@ -73,8 +73,4 @@ class Patch {
   Sums<Operand, kRows, kCols> sums_;
 };
 
-// The patch with which kWarps cover a matrix.
-template <class Operand, int kWarps>
-using PatchFor = Patch<Operand, kWarps == 4 ? 64 : 32, kWarps == 16 ? 32 : 64>;
-
 }  // namespace jaxlinalg::cuda::nn::delta

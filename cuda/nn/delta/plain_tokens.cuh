@@ -14,19 +14,15 @@ struct PlainTensors {
   T* out;
 };
 
-template <class T, class Operand_, bool kAligned, int kProducts_,
-          class Crew_ = std::conditional_t<sizeof(Operand_) == 4, Crew<8, true, true, 1, 2>,
-                                           Crew<8, false, true, 2, 2>>>
+template <class T, class Operand_, bool kAligned, int kProducts_>
 class PlainKeys {
  public:
   using Operand = Operand_;
   using Inputs = PlainTensors<T>;
-  using Crew = Crew_;
-  using Tile =
-      delta::Tile<Operand, (kProducts_ == 2 ? Crew::kChunks : Crew::kChunksOne) * kChunk<Operand>,
-                  false>;
-  static constexpr int kProducts = kProducts_, kWarps = Crew::kWarps;
-  static constexpr bool kDenominator = false, kFetchesAhead = Crew::kHold || kProducts == 1;
+  // In bfloat16 the memory sets the pace, and wants whole lines. Floats lack the registers.
+  using Tile = delta::Tile<Operand, std::is_same_v<Operand, float> ? 16 : 64, false>;
+  static constexpr int kProducts = kProducts_;
+  static constexpr bool kDenominator = false;
 
   JAXLINALG_INLINE PlainKeys(const Inputs& inputs, const Scans<Operand>& scans, Summary summary,
                              int head, int frame)
@@ -68,7 +64,7 @@ class PlainKeys {
  private:
   static constexpr int kRun = smaller(kPackSize<T>, kPackSize<Operand>);
   static constexpr int kPerChannel = Tile::kTokens / kRun;
-  static constexpr int kChannelsAtOnce = kWarps * kWarp / kPerChannel;
+  static constexpr int kChannelsAtOnce = kSummaryThreads / kPerChannel;
   static constexpr int kRuns = kLargestSide / kChannelsAtOnce;
   using Run = Numbers<T, kRun>;
 
@@ -91,16 +87,16 @@ class PlainKeys {
 };
 
 // A lane's tokens are adjacent, so that it reads and writes a channel of them in one access.
-template <class T, class Operand_, bool kAligned, int kThreads_ = sizeof(Operand_) == 4 ? 128 : 256,
-          int kBlocks_ = 2>
+template <class T, class Operand_, bool kAligned>
 class PlainQueries {
  public:
   using Operand = Operand_;
   using Inputs = PlainTensors<T>;
   struct Storage {};
-  static constexpr int kThreads = kThreads_, kBlocks = kBlocks_, kRun = 2;
+  static constexpr bool kSplit = std::is_same_v<Operand, float>;
+  static constexpr int kThreads = kSplit ? 128 : 256, kBlocks = 2, kRun = 2;
   // In bfloat16 the memory sets the pace, and does best when a block reads 512 bytes of each row.
-  static constexpr int kMostTokens = std::is_same_v<Operand, float> ? kAnyTokens : 512 / sizeof(T);
+  static constexpr int kMostTokens = kSplit ? kMostFrameTokens : 512 / sizeof(T);
 
   JAXLINALG_INLINE PlainQueries(const Inputs& inputs, const Scans<Operand>& scans, Storage&,
                                 int head, int frame)

@@ -7,11 +7,11 @@ namespace jaxlinalg::cuda::nn {
 
 enum class Direction { kForward, kReverse, kBoth };
 
-constexpr int kLargestHead = 128;
+constexpr int kLargestHead = 128, kMostFrameTokens = 1 << 29;
 
 struct Frames {
   std::int64_t heads;  // of the whole batch
-  int frames, tokens;  // tokens in each frame: at most 2^29
+  int frames, tokens;  // tokens in each frame
   int dim;             // even, and at most kLargestHead
   Direction direction;
 };

@@ -8,7 +8,6 @@
 namespace jaxlinalg::cuda::nn::delta {
 
 constexpr int kReadSlab = 32;
-constexpr int kAnyTokens = 1 << 29;
 
 // A warp's group of tokens. Its queries take 64 registers.
 template <class Operand>
@@ -104,14 +103,13 @@ __global__ void __launch_bounds__(Queries::kThreads, Queries::kBlocks)
 
 template <class Queries>
 void read_out(const Scans<typename Queries::Operand>& scans, const typename Queries::Inputs& inputs,
-              Stream stream, int parts = 0) {
+              Stream stream) {
   constexpr int kAtOnce = Queries::kThreads / kWarp * Group<typename Queries::Operand>::kTokens;
   // Each part reads the state again, so there are only as many as it takes to fill the card.
   const std::int64_t pairs = scans.heads * scans.frames;
   const int to_fill = larger<int>(1, current_device().multiprocessors * Queries::kBlocks / pairs);
   const int part_tokens =
-      parts ? round_up(ceil_div(scans.tokens, parts), 32)
-            : smaller(Queries::kMostTokens, round_up(ceil_div(scans.tokens, to_fill), kAtOnce));
+      smaller(Queries::kMostTokens, round_up(ceil_div(scans.tokens, to_fill), kAtOnce));
   const ReadOut<Queries> p{scans, inputs, ceil_div(scans.tokens, part_tokens), part_tokens};
   launch<read_states<Queries>>(
       {pairs * p.parts, Queries::kThreads, sizeof(ReadOutStorage<Queries>)}, stream, p);

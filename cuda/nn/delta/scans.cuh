@@ -67,6 +67,10 @@ struct Scans : Frames {
   }
 };
 
+// Phase B, in carry.cu.
+template <class Operand>
+void carry(const Scans<Operand>& scans, Stream stream);
+
 template <class Operand>
 constexpr const char* kRouteName =
     std::is_same_v<Operand, float> ? "three phases in split float32" : "three phases in bfloat16";

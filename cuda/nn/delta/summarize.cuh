@@ -16,11 +16,7 @@ struct Stage {
   Tile factors[kProducts], weighted;
 };
 
-template <int kWarps_, bool kStagger_, bool kHold_, int kChunks_, int kChunksOne_>
-struct Crew {
-  static constexpr int kWarps = kWarps_, kChunks = kChunks_, kChunksOne = kChunksOne_;
-  static constexpr bool kStagger = kStagger_, kHold = kHold_;
-};
+constexpr int kSummaryWarps = 8, kSummaryThreads = kSummaryWarps * kWarp;
 
 // `Keys` loads a step's tokens into registers (`fetch`), and from there into tiles (`stage`).
 template <class Keys>
@@ -29,40 +25,38 @@ JAXLINALG_INLINE void summarize_frame(const Scans<typename Keys::Operand>& scans
                                       int head, int frame) {
   using Operand = typename Keys::Operand;
   using Tiles = Stage<typename Keys::Tile, Keys::kProducts>;
-  constexpr int kWarpsEach = Keys::kWarps / Keys::kProducts;
+  constexpr int kWarpsEach = kSummaryWarps / Keys::kProducts;
   auto* const stages = reinterpret_cast<Tiles*>(shared_memory());
   const Scan<Operand>& scan = Keys::kDenominator ? scans.denominator : scans.numerator;
 
   const int warp = warp_index(), product = warp / kWarpsEach;
   const bool gram = product == 0 && summary != Summary::kUpdate;
   const bool borrowed = Keys::kDenominator && scan.grams == scans.numerator.grams;
-  PatchFor<Operand, kWarpsEach> patch(warp % kWarpsEach,
-                                      borrowed ? 0
-                                      : gram   ? scans.side
-                                               : scan.width,
-                                      scans.side);
-  Patch<Operand, 16, 16> totals(warp, Keys::kDenominator, scans.side);
+  const int rows = gram ? scans.side : scan.width, total_rows = Keys::kDenominator ? 1 : 0;
+  Patch<Operand, 32 * Keys::kProducts, 64> patch(warp % kWarpsEach, borrowed ? 0 : rows,
+                                                 scans.side);
+  Patch<Operand, 16, kLargestSide / kSummaryWarps> totals(warp, total_rows, scans.side);
 
-  // Between two barriers, a warp stages one step and multiplies the one before. Half of each
-  // scheduler's warps start with either, so that the tensor cores have work throughout.
-  const bool stages_first = Keys::Crew::kStagger && warp / 4 % 2;
+  const auto multiply = [&](Tiles& tiles) {
+    patch.add(&tiles.factors[product], tiles.weighted);
+    if constexpr (Keys::kDenominator) totals.template add<void>(nullptr, tiles.weighted);
+  };
+
+  // Between two barriers, a warp multiplies one step and stages the next. In bfloat16 the two take
+  // about as long, so each scheduler's two warps do them in opposite orders.
+  const bool stages_first = std::is_same_v<Operand, Bfloat16> && warp >= kSummaryWarps / 2;
   const int steps = ceil_div(scans.tokens, Keys::Tile::kTokens);
   Keys keys(inputs, scans, summary, head, frame);
-  if (Keys::kFetchesAhead) keys.fetch();
+  keys.fetch();
 #pragma unroll 1
-  for (int step = 0; step < steps + stages_first; ++step) {
+  for (int step = 0; step <= steps; ++step) {
+    if (step > 0 && !stages_first) multiply(stages[~step & 1]);
     if (step < steps) {
-      if (!Keys::kFetchesAhead) keys.fetch();
-      keys.stage(stages[step % 2]);
-      if (Keys::kFetchesAhead) keys.fetch();
+      keys.stage(stages[step & 1]);
+      keys.fetch();
     }
-    if (!stages_first) sync_block();
-    if (step >= stages_first) {
-      Tiles& tiles = stages[(step - stages_first) % 2];
-      patch.add(&tiles.factors[product], tiles.weighted);
-      if constexpr (Keys::kDenominator) totals.template add<void>(nullptr, tiles.weighted);
-    }
-    if (stages_first && step < steps) sync_block();
+    if (step > 0 && stages_first) multiply(stages[~step & 1]);
+    if (step < steps) sync_block();
   }
 
   const std::int64_t pair = std::int64_t{head} * scans.frames + frame;
@@ -83,8 +77,7 @@ struct Summarize {
 };
 
 template <class ForBoth, class ForOne>
-__global__ void __launch_bounds__(ForBoth::kWarps* kWarp, 1)
-    summarize_frames(Summarize<ForBoth> p) {
+__global__ void __launch_bounds__(kSummaryThreads, 1) summarize_frames(Summarize<ForBoth> p) {
   // Heads change faster than frames, so that blocks which read the same tables run together.
   const unsigned turn = blockIdx.x / p.kinds, heads = p.scans.heads;
   const Summary summary = blockIdx.x % p.kinds ? p.second : p.first;
@@ -108,8 +101,8 @@ void summarize(const Scans<typename ForBoth::Operand>& scans,
     p.kinds = 2;
     p.first = Summary::kUpdate;
   }
-  launch<summarize_frames<ForBoth, ForOne>>(
-      {pairs * p.kinds, ForBoth::kWarps * kWarp, kSharedBytes}, stream, p);
+  launch<summarize_frames<ForBoth, ForOne>>({pairs * p.kinds, kSummaryThreads, kSharedBytes},
+                                            stream, p);
 }
 
 }  // namespace jaxlinalg::cuda::nn::delta

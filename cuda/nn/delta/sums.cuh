@@ -62,7 +62,7 @@ JAXLINALG_INLINE void multiply(float (&c)[4], const Split& top, const Split& bot
 }
 
 // In both ways to add, left(i) and right(i) give the lane's fragment of rows 8i to 8i + 7. Each is
-// called once for each i, in order, and `left` first.
+// called for ascending i, and for an odd one right after the even one before it.
 template <class Operand, int kRows, int kCols>
 class Sums {
  public:

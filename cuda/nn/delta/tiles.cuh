@@ -31,9 +31,9 @@ struct alignas(16) Tile {
     if constexpr (kTokenMajor) {
       return numbers + token * kStride + channel;
     } else {
-      constexpr unsigned kPacks = kTokens / kPack;
-      static_assert(kPacks == 4 || kPacks == 8);
-      const unsigned shift = kPack == 4 ? channel % 2 * (kPacks - 4) : channel % 8 * kPacks / 8;
+      // Two rows of floats, which are read together, fill the banks as they are.
+      static_assert(kTokens / kPack == (std::is_same_v<Operand, float> ? 4 : 8));
+      const unsigned shift = std::is_same_v<Operand, float> ? 0 : channel % 8;
       return numbers + channel * kStride + (token ^ shift * kPack);
     }
   }

@@ -1,23 +1,25 @@
 // Phase B: carries the state X from frame to frame. Its columns are independent, so a block takes
 // one slab of them, for one head and direction. Each warp keeps 16 keys of the slab in float32, and
 // reads its rows of P straight into registers. Only X's rounded copy goes through shared memory.
-#pragma once
-
 #include "cuda/nn/delta/scans.cuh"
 
 namespace jaxlinalg::cuda::nn::delta {
+namespace {
+
+// Each slab reads all of P, so narrower ones gain little.
+constexpr int kSlab = 64;
 
 // The padding puts adjacent rows, which are read together, in different banks.
-template <class Operand, int kRows>
-using StateRows = Operand[kRows][kLargestSide + 4 * kPackSize<Operand>];
+template <class Operand>
+using StateRows = Operand[kSlab][kLargestSide + 4 * kPackSize<Operand>];
 
-template <class Operand, int kSlab, int kBlocks>
-__global__ void __launch_bounds__(kLargestSide / kKeysPerWarp * kWarp, kBlocks)
+template <class Operand>
+__global__ void __launch_bounds__(kLargestSide / kKeysPerWarp * kWarp, 1)
     carry_states(Scans<Operand> scans) {
   constexpr int kHeld = 4, kHeldKeys = kHeld * kChunk<Operand>;  // chunks of P that come at once
   constexpr int kOwned = kSlab / 8;  // a lane has four adjacent keys in so many columns
   using Keys = Numbers<Operand, 4>;
-  auto* const copies = reinterpret_cast<StateRows<Operand, kSlab>*>(shared_memory());
+  auto* const copies = reinterpret_cast<StateRows<Operand>*>(shared_memory());
 
   const int side = scans.side, passes = scans.passes();
   const int wide_slabs = ceil_div(scans.dim, kSlab), slabs = wide_slabs + scans.denominator.width;
@@ -82,7 +84,7 @@ __global__ void __launch_bounds__(kLargestSide / kKeysPerWarp * kWarp, kBlocks)
   }
 #pragma unroll 1
   for (int step = 0; step < steps; ++step) {
-    StateRows<Operand, kSlab>& copy = copies[step % 2];
+    StateRows<Operand>& copy = copies[step % 2];
 #pragma unroll
     for (int i = 0; i < kOwned; ++i) rounded(i).store(&copy[8 * i + lane_row()][key]);
     Held p = coming;
@@ -127,13 +129,17 @@ __global__ void __launch_bounds__(kLargestSide / kKeysPerWarp * kWarp, kBlocks)
   }
 }
 
-template <class Operand, int kSlab = 64, int kBlocks = 1>
+}  // namespace
+
+template <class Operand>
 void carry(const Scans<Operand>& scans, Stream stream) {
   const int slabs = ceil_div(scans.dim, kSlab) + scans.denominator.width;
-  launch<carry_states<Operand, kSlab, kBlocks>>(
-      {scans.heads * scans.passes() * slabs, scans.side / kKeysPerWarp * kWarp,
-       2 * sizeof(StateRows<Operand, kSlab>)},
-      stream, scans);
+  launch<carry_states<Operand>>({scans.heads * scans.passes() * slabs,
+                                 scans.side / kKeysPerWarp * kWarp, 2 * sizeof(StateRows<Operand>)},
+                                stream, scans);
 }
+
+template void carry(const Scans<float>&, Stream);
+template void carry(const Scans<Bfloat16>&, Stream);
 
 }  // namespace jaxlinalg::cuda::nn::delta
