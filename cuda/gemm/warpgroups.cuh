@@ -126,35 +126,44 @@ class WarpgroupProduct {
     }
   }
 
-  // The tensor cores truncate, so they sum one step from zero, with the small products first.
+  // The tensor cores truncate, so for float32 accuracy they sum only 16 terms, from zero and with
+  // the small products first.
   template <class Release>
   JAXLINALG_INLINE static void add_step(Sums& sums, const Left& left, int first,
                                         const SplitOperand<kParts>& right, Release release) {
-    constexpr int kProducts = kWideStep / 8;
-    Tf32Parts<kParts> a[kProducts];
+    constexpr int kProducts = kWideStep / 8, kRun = kProducts / kParts;
+    Pack<float> raw[kProducts];
 #pragma unroll
-    for (int i = 0; i < kProducts; ++i) a[i] = Tf32Parts<kParts>::of(left.fragment(first, 8 * i));
+    for (int i = 0; i < kProducts; ++i) raw[i] = left.fragment(first, 8 * i);
 #pragma unroll
-    for (int i = 0; i < kProducts * kParts; ++i) pin(a[i / kParts].at[i % kParts].at);
-    Sums part;
-    open_products();
-    if constexpr (kParts == 2) {
+    for (int from = 0; from < kProducts; from += kRun) {
+      Tf32Parts<kParts> a[kProducts];
 #pragma unroll
-      for (int i = 0; i < kProducts; ++i) {
-        start_tf32_product(part, a[i].at[1].at, right.matrix(0, 8 * i), i > 0);
-        start_tf32_product(part, a[i].at[0].at, right.matrix(1, 8 * i), true);
+      for (int i = from; i < from + kRun; ++i) {
+        a[i] = Tf32Parts<kParts>::of(raw[i]);
+#pragma unroll
+        for (auto& words : a[i].at) pin(words.at);
       }
-    }
+      Sums part;
+      open_products();
+      if constexpr (kParts == 2) {
 #pragma unroll
-    for (int i = 0; i < kProducts; ++i) {
-      start_tf32_product(part, a[i].at[0].at, right.matrix(0, 8 * i), kParts == 2 || i > 0);
-    }
-    close_products();
-    wait_for_products<0>();
-    pin(part);
-    release();
+        for (int i = from; i < from + kRun; ++i) {
+          start_tf32_product(part, a[i].at[1].at, right.matrix(0, 8 * i), i > from);
+          start_tf32_product(part, a[i].at[0].at, right.matrix(1, 8 * i), true);
+        }
+      }
 #pragma unroll
-    for (int i = 0; i < kWideTile / 2; ++i) sums[i / 4][i % 4] += part[i / 4][i % 4];
+      for (int i = from; i < from + kRun; ++i) {
+        start_tf32_product(part, a[i].at[0].at, right.matrix(0, 8 * i), kParts == 2 || i > from);
+      }
+      close_products();
+      wait_for_products<0>();
+      pin(part);
+      if (from + kRun == kProducts) release();
+#pragma unroll
+      for (int i = 0; i < kWideTile / 2; ++i) sums[i / 4][i % 4] += part[i / 4][i % 4];
+    }
   }
 };
 
@@ -167,7 +176,7 @@ __global__ void __launch_bounds__(Work::kThreads, 1) multiply_by_warpgroups(Tile
 template <class Work>
 void launch_warpgroup_product(const Product<float>& product, Stream stream) {
   const int multiprocessors = current_device().multiprocessors;
-  const TiledProduct<float> tiled(product, kWideTile, kWideTile, kWideStep, kWideStep,
+  const TiledProduct<float> tiled(product, kWideTile, kWideTile, kWideStep, SplitTf32::kDepth,
                                   multiprocessors);
   launch<multiply_by_warpgroups<Work>>(
       {smaller<std::int64_t>(tiled.count, multiprocessors), Work::kThreads,
