@@ -9,11 +9,24 @@
 
 namespace jaxlinalg::cuda {
 
+// A tile in shared memory, as a layout of Trapezoid. Each eight rows are dealt out so that neither
+// a pack from each of eight, nor eight entries from each of four, conflict in the banks.
+struct DealtTile {
+  static constexpr int kStride = kHalfTile + 4;
+  alignas(16) float entries[kHalfTile * kStride];
+
+  JAXLINALG_INLINE static int offset(unsigned row) {
+    return (row / 8 * 8 + row % 4 * 2 + row / 4 % 2) * kStride;
+  }
+  JAXLINALG_INLINE float* valid_row(int row) const {
+    return const_cast<float*>(entries) + offset(row);
+  }
+};
+
 struct Crew {
   static constexpr int kSolvers = kWarpgroup, kMultipliers = 2 * kWarpgroup,
                        kThreads = 4 * kWarpgroup;
   static constexpr int kStages = 4;
-  using Rows = TileRows<float, kHalfTile>;
 
   // The named barriers. The last is one for each step of a tile.
   enum : int { kJobTaken = 1, kSolversMeet, kSlabUpdated, kSlabSolved, kStepStored };
@@ -25,7 +38,7 @@ struct Crew {
   // Loads may run beyond `solved` and a `right`, into what nobody writes at that time.
   Step solved;  // the latest slabs of the job's own tile
   Stage stages[kStages];
-  Rows::Row tile[kHalfTile];
+  DealtTile tile;
   Scale<float> row_scales[kHalfTile], col_scales[kHalfTile];
   StageBarrier filled[kStages], emptied[kStages], tile_fetched;
   Job jobs[2];  // in turn; the last has no matrix
@@ -33,6 +46,11 @@ struct Crew {
   JAXLINALG_INLINE static Crew& shared() {
     return *reinterpret_cast<Crew*>(aligned_shared_memory());
   }
+
+  // The solvers and the multipliers take turns, between these three.
+  JAXLINALG_INLINE static void report_updated() { pass_by(kSlabUpdated, kSolvers + kMultipliers); }
+  JAXLINALG_INLINE static void await_updated() { sync_at(kSlabUpdated, kSolvers + kMultipliers); }
+  JAXLINALG_INLINE static void meet_solved() { sync_at(kSlabSolved, kSolvers + kMultipliers); }
 
   // Stages are used in turn, and each role counts the turns.
   JAXLINALG_INLINE const Stage& await_stage(unsigned turn) {

@@ -12,8 +12,8 @@ constexpr int kStepsPerTile = kHalfTile / kHalfStep, kSlabsPerStep = kHalfStep /
 
 using SlabRow = Vector<unsigned, 4>;
 
-// The high or the low halves of a step, as BlockedHalves. A slab's own diagonal block, which no
-// product needs, holds a DiagonalBlock instead: four floats of a row in each part.
+// The high or the low halves of a step, as BlockedHalves. The blocks on the diagonal of each pair
+// of slabs, which no product needs, hold floats instead: four of a row in each part.
 struct StepPart {
   SlabRow blocks[kHalfTile / 8][kSlabsPerStep][8];
 
@@ -26,6 +26,7 @@ struct StepPart {
 };
 
 struct Step {
+  static constexpr int kLow = sizeof(StepPart) / sizeof(SlabRow);  // in `rows`
   StepPart parts[2];
 
   JAXLINALG_INLINE SlabRow* rows() { return reinterpret_cast<SlabRow*>(this); }

@@ -57,6 +57,7 @@ constexpr int kStrip = 256;
 // diagonal.
 template <class T>
 __global__ void __launch_bounds__(kStrip) open_ledgers(TiledTask task) {
+  await_earlier_kernels();
   const int n = static_cast<int>(task.n), strips = ceil_div(n, kStrip);
   const int matrix = blockIdx.x / strips, row = blockIdx.x % strips * kStrip + threadIdx.x;
   const Ledger ledger = task.ledger(matrix);
@@ -73,6 +74,7 @@ __global__ void __launch_bounds__(kStrip) open_ledgers(TiledTask task) {
 // A failure shows only after much of the factor has been stored.
 template <class T>
 __global__ void __launch_bounds__(kStrip) report_tiled_failures(TiledTask task) {
+  await_earlier_kernels();
   const int n = static_cast<int>(task.n), strips = ceil_div(n, kStrip);
   const int matrix = blockIdx.x / strips, top = blockIdx.x % strips * kStrip;
   const int failed = *task.ledger(matrix).failed_rows();
@@ -84,10 +86,12 @@ __global__ void __launch_bounds__(kStrip) report_tiled_failures(TiledTask task) 
                       not_a_number<T>());
 }
 
+// kKernel must begin with `await_earlier_kernels`.
 template <class T, auto kKernel, class Arguments>
-void launch_with_ledgers(const Grid& grid, Stream stream, const Arguments& arguments) {
+void launch_with_ledgers(Grid grid, Stream stream, const Arguments& arguments) {
   const TiledTask& task = arguments;
-  const Grid strips{task.batch * ceil_div(task.n, kStrip), kStrip, 0};
+  const Grid strips{task.batch * ceil_div(task.n, kStrip), kStrip, 0, Start::kEarly};
+  grid.start = Start::kEarly;
   launch<open_ledgers<T>>(strips, stream, task);
   launch<kKernel>(grid, stream, arguments);
   launch<report_tiled_failures<T>>(strips, stream, task);

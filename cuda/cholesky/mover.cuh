@@ -15,22 +15,28 @@ class Mover {
   JAXLINALG_INLINE void fetch() const {
     const Trapezoid& part = job_.part;
     const float* const a = task_.input<float>(job_.matrix);
+    if (task_.symmetrize && !job_.on_diagonal()) prefetch_mirror(a);
     if (in_packs()) {
       const int first = job_.on_diagonal() ? larger(0, col() - top()) : 0,
                 count = larger(0, rows() - first);
       const float* source = part.address(a, part.top + top(), part.left + col());
-#pragma unroll 8
-      for (int i = 0; i < kWarp; ++i, source += part.n) {
-        copy_async(reinterpret_cast<Pack<float>*>(own(i)),
-                   reinterpret_cast<const Pack<float>*>(source), within(i - first, count));
+#pragma unroll 1
+      for (int eight = 0; eight < kWarp; eight += 8) {
+#pragma unroll
+        for (int i = 0; i < 8; ++i, source += part.n) {
+          copy_async(reinterpret_cast<Pack<float>*>(own(eight) + DealtTile::offset(i)),
+                     reinterpret_cast<const Pack<float>*>(source),
+                     within(eight + i - first, count));
+        }
       }
     } else {
-      part.fetch<kThreads>(a, layout());
+      part.fetch<kThreads>(a, crew_.tile);
     }
     const Scale<float>* const scales = task_.ledger(job_.matrix).scales() + threadIdx.x;
     copy_async(crew_.row_scales + threadIdx.x, scales + part.top, threadIdx.x < part.rows);
     copy_async(crew_.col_scales + threadIdx.x, scales + part.left, threadIdx.x < part.cols);
-    if (task_.symmetrize) part.upper ? part.symmetrize<kThreads>(a, layout(), meet) : symmetrize(a);
+    if (task_.symmetrize)
+      part.upper ? part.symmetrize<kThreads>(a, crew_.tile, meet) : symmetrize(a);
     wait_for_copies();
     crew_.tile_fetched.arrive();
   }
@@ -40,7 +46,7 @@ class Mover {
     const Trapezoid& part = job_.part;
     float* const factor = task_.output<float>(job_.matrix);
     if (!in_packs()) {
-      part.store<kThreads>(factor, layout());
+      part.store<kThreads>(factor, crew_.tile);
       return meet();
     }
     constexpr int kTogether = 8;
@@ -49,7 +55,7 @@ class Mover {
     for (int first = 0; first < kWarp; first += kTogether) {
       Pack<float> packs[kTogether];
 #pragma unroll
-      for (int i = 0; i < kTogether; ++i) packs[i] = load_pack(own(first + i));
+      for (int i = 0; i < kTogether; ++i) packs[i] = load_pack(own(first) + DealtTile::offset(i));
       if (job_.on_diagonal()) {
 #pragma unroll
         for (int i = 0; i < 4 * kTogether; ++i) {
@@ -70,8 +76,19 @@ class Mover {
   JAXLINALG_INLINE static int top() { return threadIdx.x / kWarp * kWarp; }
   JAXLINALG_INLINE static int col() { return threadIdx.x % kWarp * 4; }
   JAXLINALG_INLINE int rows() const { return col() < job_.part.cols ? job_.part.rows - top() : 0; }
-  JAXLINALG_INLINE float* own(int i) const { return &crew_.tile[top() + i][col()]; }
-  JAXLINALG_INLINE Crew::Rows layout() const { return {crew_.tile, job_.part.rows}; }
+  // For a multiple of 8.
+  JAXLINALG_INLINE float* own(int i) const {
+    return crew_.tile.valid_row(top()) + col() + i * DealtTile::kStride;
+  }
+
+  JAXLINALG_INLINE void prefetch_mirror(const float* a) const {
+    constexpr int kLine = 128 / sizeof(float);
+    const Trapezoid& p = job_.part;
+    if (threadIdx.x >= (p.upper ? p.rows : p.cols)) return;
+    const float* const row =
+        p.address(a, (p.upper ? p.top : p.left) + threadIdx.x, p.upper ? p.left : p.top);
+    for (int col = 0; col < (p.upper ? p.cols : p.rows); col += kLine) prefetch(row + col);
+  }
 
   // Trapezoid's, with many more loads under way. A thread's row is a column of the mirror image.
   JAXLINALG_INLINE void symmetrize(const float* a) const {
@@ -89,12 +106,12 @@ class Mover {
         mirror[i] = left + i < cols ? *source : 0;
 #pragma unroll
       for (int i = 0; i < kTogether; i += 4) {
-        Pack<float> pack = load_pack(&crew_.tile[row][left + i]);
+        Pack<float> pack = load_pack(crew_.tile.valid_row(row) + left + i);
 #pragma unroll
         for (int e = 0; e < 4; ++e) {
           if (left + i + e < cols) pack.at[e] = hermitian_mean(pack.at[e], mirror[i + e]);
         }
-        store_pack(&crew_.tile[row][left + i], pack);
+        store_pack(crew_.tile.valid_row(row) + left + i, pack);
       }
     }
   }

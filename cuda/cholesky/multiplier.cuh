@@ -25,7 +25,7 @@ class Multiplier {
       if (stage % kStagesPerPiece == 0 && stage + 2 < stages) subtract_piece();
     }
     crew_.tile_fetched.wait(count_);
-    job_.on_diagonal() ? follow_solvers<true>() : follow_solvers<false>();
+    job_.on_diagonal() ? follow_factoring() : follow_solving();
   }
 
  private:
@@ -37,7 +37,7 @@ class Multiplier {
   JAXLINALG_INLINE static int col(int slab) { return slab * kSlab + lane() % 4 * 2; }
 
   JAXLINALG_INLINE Pair& entries(int half, int slab) const {
-    return *reinterpret_cast<Pair*>(&crew_.tile[row(half)][col(slab)]);
+    return *reinterpret_cast<Pair*>(crew_.tile.valid_row(row(half)) + col(slab));
   }
 
   JAXLINALG_INLINE void add_stage() {
@@ -102,88 +102,128 @@ class Multiplier {
     }
   }
 
-  // Right-looking within the tile: hands each slab to the solvers, and adds what they make of it to
-  // the later ones. The sums move down by a slab each time, which lets the loop stay rolled.
-  template <bool kFactors>
-  JAXLINALG_INLINE void follow_solvers() {
-    constexpr int kBoth = Crew::kSolvers + Crew::kMultipliers,
-                  kPart = sizeof(StepPart) / sizeof(SlabRow);
-    const int slabs = kFactors ? job_.slabs() : kGroups;
-    const int wanted = top_ >= job_.part.rows ? 0
-                       : kFactors             ? smaller(slabs, top_ / kSlab + 2)
-                                              : slabs;
-    Handover next{&entries(0, 0),
-                  &crew_.col_scales[col(0)],
-                  {crew_.row_scales[row(0)].factor(), crew_.row_scales[row(1)].factor()}};
-    next.read();
-    next.write(sums_[0]);
-    pass_by(Crew::kSlabUpdated, kBoth);
-
-    // The rows that the lane points load_four_words to: its own in the first slab, and those that
-    // give the second slab's columns, with the low halves first.
-    const SlabRow* const own = crew_.solved.rows() + StepPart::place(top_ + lane() % 16, 0);
-    const SlabRow *const high_low = own + lane() / 16 * kPart, *const low_high =
-                                                                   own + (1 - lane() / 16) * kPart;
-    int other =
-        (1 - lane() / 8 % 2) * kPart + StepPart::place(kSlab + lane() / 16 * 8 + lane() % 8, 0);
-    int later = wanted - 1, unsolved = slabs;
-#pragma unroll 1
-    for (; unsolved > 0; other += StepPart::place(kHalfStep, 0)) {
-      const SlabRow* right =
-          (kFactors ? crew_.solved : crew_.await_stage(turn_).right).rows() + other;
-      int within = 0;
-#pragma unroll 1
-      for (; within < kHalfStep && later > 0;
-           within += kSlab, --later, --unsolved, right += StepPart::place(kSlab, 1)) {
-        next.read();
-        sync_at(Crew::kSlabSolved, kBoth);
-        unsigned a[2][4];
-        load_four_words(high_low[within].at, a[0][0], a[0][2], a[0][1], a[0][3]);
-        load_four_words(low_high[within].at, a[1][0], a[1][2], a[1][1], a[1][3]);
-        add_slab<0, 2>(a, right);
-        next.write(sums_[0]);
-        pass_by(Crew::kSlabUpdated, kBoth);
-        if (later > 2) add_slab<2, 6>(a, right);
-        if (later > 6) add_slab<6, 10>(a, right);
-        if (later > 10) add_slab<10, kGroups - 1>(a, right);
-      }
-#pragma unroll 1
-      for (; within < kHalfStep && unsolved > 0; within += kSlab) {
-        sync_at(Crew::kSlabSolved, kBoth);
-        if (--unsolved > 0) pass_by(Crew::kSlabUpdated, kBoth);
-      }
-      if (!kFactors) crew_.release_stage(turn_++);
-    }
-  }
-
-  // Takes the sums from the lane's entries of one slab after the other, and leaves them scaled.
-  struct Handover {
-    Pair* top;
-    const Scale<float>* col_scales;
-    float row_factors[2], given[4];
-
-    JAXLINALG_INLINE Pair& pair(int half) const {
-      return top[half * 8 * sizeof(Crew::Rows::Row) / sizeof(Pair)];
+  // Takes the sums from the lane's entries of kSlabs slabs after the others, and leaves them
+  // scaled.
+  template <int kSlabs>
+  class Handover {
+   public:
+    // Hands over the first at once.
+    JAXLINALG_INLINE explicit Handover(const Multiplier& m)
+        : top_(&m.entries(0, 0)),
+          col_scales_(&m.crew_.col_scales[col(0)]),
+          row_factors_{m.crew_.row_scales[m.row(0)].factor(),
+                       m.crew_.row_scales[m.row(1)].factor()} {
+      read();
+      write(m.sums_);
     }
 
     JAXLINALG_INLINE void read() {
-      const auto scales = *reinterpret_cast<const Vector<Scale<float>, 2>*>(col_scales);
-      const Pair pairs[2] = {pair(0), pair(1)};
 #pragma unroll
-      for (int i = 0; i < 4; ++i)
-        given[i] = pairs[i / 2].at[i % 2] * row_factors[i / 2] * scales.at[i % 2].factor();
+      for (int s = 0; s < kSlabs; ++s, col_scales_ += kSlab) {
+        const auto scales = *reinterpret_cast<const Vector<Scale<float>, 2>*>(col_scales_);
+        const Pair pairs[2] = {pair(0, s), pair(1, s)};
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+          given_[s][i] = pairs[i / 2].at[i % 2] * row_factors_[i / 2] * scales.at[i % 2].factor();
+      }
     }
 
-    JAXLINALG_INLINE void write(const float (&sums)[4]) {
+    JAXLINALG_INLINE void write(const float (&sums)[kGroups][4]) {
 #pragma unroll
-      for (int i = 0; i < 4; i += 2) pair(i / 2) = {given[i] - sums[i], given[i + 1] - sums[i + 1]};
-      top += kSlab / 2;
-      col_scales += kSlab;
+      for (int s = 0; s < kSlabs; ++s) {
+#pragma unroll
+        for (int i = 0; i < 4; i += 2)
+          pair(i / 2, s) = {given_[s][i] - sums[s][i], given_[s][i + 1] - sums[s][i + 1]};
+      }
+      top_ += kSlabs * kSlab / 2;
+      Crew::report_updated();
     }
+
+   private:
+    JAXLINALG_INLINE Pair& pair(int half, int slab) const {
+      return top_[(DealtTile::offset(8 * half) + slab * kSlab) / 2];
+    }
+
+    Pair* top_;
+    const Scale<float>* col_scales_;
+    float row_factors_[2], given_[kSlabs][4];
   };
 
-  // A product of depth 16 takes both parts at once: a[0] has them in the other order than `right`,
-  // and a[1] in the same.
+  // Right-looking within the tile: hands each slab to the solvers, and adds what they make of it to
+  // the later ones. The sums move down by a slab each time, which lets the loop stay rolled. A
+  // product of depth 16 takes both parts of a slab at once.
+  JAXLINALG_INLINE void follow_factoring() {
+    const int slabs = job_.slabs(),
+              wanted = top_ < job_.part.rows ? smaller(slabs, top_ / kSlab + 2) : 1;
+    Handover<1> next(*this);
+    const SlabRow* const high_low = own_rows() + lane() / 16 * Step::kLow;
+    const SlabRow* const low_high = own_rows() + (1 - lane() / 16) * Step::kLow;
+    const SlabRow* later_rows = crew_.solved.rows() + (1 - lane() / 8 % 2) * Step::kLow +
+                                StepPart::place(kSlab + lane() / 16 * 8 + lane() % 8, 0);
+    int within = 0;
+#pragma unroll 1
+    for (int later = wanted - 1; later > 0; --later, within = (within + kSlab) % kHalfStep) {
+      const SlabRow* const right = later_rows + within;
+      later_rows += StepPart::place(kSlab, 0);
+      next.read();
+      Crew::meet_solved();
+      unsigned a[2][4];
+      load_left(high_low + within, a[0]);
+      load_left(low_high + within, a[1]);
+      add_slab<0, 2>(a, right);
+      next.write(sums_);
+      if (later > 2) add_slab<2, 6>(a, right);
+      if (later > 6) add_slab<6, 10>(a, right);
+      if (later > 10) add_slab<10, kGroups - 1>(a, right);
+    }
+    Crew::meet_solved();
+#pragma unroll 1
+    for (int slab = wanted; slab < slabs; ++slab) {
+      Crew::report_updated();
+      Crew::meet_solved();
+    }
+  }
+
+  // The same below the diagonal, by pairs of slabs.
+  JAXLINALG_INLINE void follow_solving() {
+    const bool needed = top_ < job_.part.rows;
+    Handover<2> next(*this);
+    const SlabRow* const high = own_rows() + StepPart::place(0, lane() / 16);
+    int later_rows =
+        lane() / 16 * Step::kLow + StepPart::place(2 * kSlab + lane() % 8, lane() / 8 % 2);
+#pragma unroll 1
+    for (int later = kGroups - 2; later >= 0;
+         later -= 2, later_rows += StepPart::place(2 * kSlab, 0)) {
+      const int within = (kGroups - 2 - later) * kSlab % kHalfStep;
+      const SlabRow* const right = crew_.await_stage(turn_).right.rows() + later_rows + within;
+      if (later > 0) next.read();
+      Crew::meet_solved();
+      if (later > 0 && needed) {
+        unsigned a[2][4];
+        load_left(high + within, a[0]);
+        load_left(high + within + Step::kLow, a[1]);
+        add_pair<0, 2>(a, right);
+        next.write(sums_);
+        if (later > 2) add_pair<2, 6>(a, right);
+        if (later > 6) add_pair<6, 10>(a, right);
+        if (later > 10) add_pair<10, kGroups - 2>(a, right);
+      } else if (later > 0) {
+        next.write(sums_);
+      }
+      if (within > 0) crew_.release_stage(turn_++);
+    }
+  }
+
+  // What the lane points load_four_words to, in the high part of the first slab.
+  JAXLINALG_INLINE const SlabRow* own_rows() const {
+    return crew_.solved.rows() + StepPart::place(top_ + lane() % 16, 0);
+  }
+
+  JAXLINALG_INLINE static void load_left(const SlabRow* row, unsigned (&a)[4]) {
+    load_four_words(row->at, a[0], a[2], a[1], a[3]);
+  }
+
+  // `right` has the low part before the high one, as a[1] does. a[0] has the other order.
   template <int kBegin, int kEnd>
   JAXLINALG_INLINE void add_slab(const unsigned (&a)[2][4], const SlabRow* right) {
     unsigned b[kGroups][2];
@@ -197,9 +237,31 @@ class Multiplier {
     for (int i = kBegin; i < kEnd; ++i) mma_half_afresh(part[i], a[0], a[0] + 2, b[i]);
 #pragma unroll
     for (int i = kBegin; i < kEnd; ++i) mma_half(part[i], a[1], a[1] + 2, b[i]);
+    add_and_move<kBegin, kEnd, 1>(part);
+  }
+
+  // a[0] has the high parts of two slabs, and a[1] the low ones.
+  template <int kBegin, int kEnd>
+  JAXLINALG_INLINE void add_pair(const unsigned (&a)[2][4], const SlabRow* right) {
+    unsigned b[kGroups][4];
+#pragma unroll
+    for (int i = kBegin; i < kEnd; ++i)
+      load_four_words(right[StepPart::place(i * kSlab, 0)].at, b[i][0], b[i][1], b[i][2], b[i][3]);
+    float part[kGroups][4];
+#pragma unroll
+    for (int i = kBegin; i < kEnd; ++i) mma_half_afresh(part[i], a[1], a[1] + 2, b[i]);
+#pragma unroll
+    for (int i = kBegin; i < kEnd; ++i) mma_half(part[i], a[0], a[0] + 2, b[i] + 2);
+#pragma unroll
+    for (int i = kBegin; i < kEnd; ++i) mma_half(part[i], a[0], a[0] + 2, b[i]);
+    add_and_move<kBegin, kEnd, 2>(part);
+  }
+
+  template <int kBegin, int kEnd, int kSlabs>
+  JAXLINALG_INLINE void add_and_move(const float (&part)[kGroups][4]) {
 #pragma unroll
     for (int i = 4 * kBegin; i < 4 * kEnd; ++i)
-      sums_[i / 4][i % 4] = sums_[i / 4 + 1][i % 4] + part[i / 4][i % 4];
+      sums_[i / 4][i % 4] = sums_[i / 4 + kSlabs][i % 4] + part[i / 4][i % 4];
   }
 
   Crew& crew_;

@@ -21,9 +21,9 @@ struct RowOfSlab {
   }
 };
 
-// A lower triangle. The inverses of its diagonal take the place of the first two rows' right
-// halves.
-struct DiagonalBlock {
+// Eight rows of a slab. On the diagonal, the inverses of the pivots' roots take the place of the
+// first two rows' right halves.
+struct SlabBlock {
   RowOfSlab rows[kSlab];
 
   JAXLINALG_INLINE float& inverse(int k) { return rows[k / 4][4 + k % 4]; }
@@ -47,6 +47,18 @@ struct DiagonalBlock {
 #pragma unroll
         for (int j = k + 1; j <= i; ++j) rows[i][j] = fma(-rows[i][k], rows[j][k], rows[i][j]);
       }
+    }
+  }
+
+  // For a block below the diagonal: takes from `x` what `earlier`, in the block's columns, gives
+  // it.
+  JAXLINALG_INLINE void update(RowOfSlab& x, const RowOfSlab& earlier) const {
+#pragma unroll
+    for (int j = 0; j < kSlab; ++j) {
+      float sum = 0;
+#pragma unroll
+      for (int k = 0; k < kSlab; ++k) sum = fma(earlier[k], rows[j][k], sum);
+      x[j] -= sum;
     }
   }
 

@@ -6,99 +6,153 @@
 
 namespace jaxlinalg::cuda {
 
-// The time of the chain along the diagonal is that of the loop over the slabs, so whatever can be
-// is computed before it.
-template <bool kFactors>
+// The time of the chain along the diagonal is that of the loops over the slabs, so whatever can be
+// is computed before them.
 class Solver {
  public:
+  // Waits for the first slab. Only then may a later stage be waited for.
   JAXLINALG_INLINE Solver(const TiledTask& task, const TileJob& job)
-      : crew_(Crew::shared()), job_(job), ledger_(task.ledger(job.matrix)) {}
+      : crew_(Crew::shared()),
+        job_(job),
+        ledger_(task.ledger(job.matrix)),
+        shares_(row() < job.part.rows && !job.is_last()) {
+    const HalfBand band(ledger_, job.band);
+    part_ = StepPart::bytes(band.rows) / sizeof(SlabRow);
+    passed_on_ = band.part(job.earlier_steps(), 0) + StepPart::place(row(), 0);
+    entries_ = crew_.tile.valid_row(row());
+    unscale_ = crew_.row_scales[row()].inverse();
+    Crew::await_updated();
+  }
 
-  // `turn` stages go before the diagonal tile's.
-  JAXLINALG_INLINE void run(unsigned turn) const {
-    constexpr int kBoth = Crew::kSolvers + Crew::kMultipliers,
-                  kPart = sizeof(StepPart) / sizeof(SlabRow);
-    const int row = threadIdx.x, cols = kFactors ? job_.part.cols : kHalfTile;
+  JAXLINALG_INLINE void factor() {
     const int warp_bottom = (warp_index() + 1) * kWarp;
-    const bool shares = row < job_.part.rows && !job_.is_last();
-    const HalfBand band(ledger_, job_.band);
-    const int part = StepPart::bytes(band.rows) / sizeof(SlabRow);
-    SlabRow* shared_row = band.part(job_.earlier_steps(), 0) + StepPart::place(row, 0);
-    SlabRow* const solved = crew_.solved.rows() + StepPart::place(row, 0);
-    float* entries = crew_.tile[row];
-
-    sync_at(Crew::kSlabUpdated, kBoth);  // Only now may a later stage be waited for.
-    const float unscale = crew_.row_scales[row].inverse();
 #pragma unroll 1
-    for (int first = 0; first < cols; first += kHalfStep, shared_row += 2 * part) {
-      const float* corner =
-          kFactors ? &crew_.tile[first][first]
-                   : reinterpret_cast<const float*>(crew_.await_stage(turn++).right.rows() +
-                                                    StepPart::place(first, 0));
-      const bool needed = !kFactors || warp_bottom > first;
+    for (int first = 0; first < job_.part.cols; finish_step(first)) {
+      const float* const corner = crew_.tile.valid_row(first) + first;
 #pragma unroll
-      for (int within = 0; within < kHalfStep; within += kSlab, entries += kSlab) {
-        const int left = first + within;
-        if (kFactors && left >= cols) break;
-        DiagonalBlock block;
-        if constexpr (!kFactors) {
-          block.load([&](int i, int half) { return load_pack(corner + 4 * (half * kPart + i)); });
-          corner += 4 * StepPart::place(kSlab, 1);
-        }
-        if (left > 0) sync_at(Crew::kSlabUpdated, kBoth);
-        if (!needed) {
-          sync_at(Crew::kSlabSolved, kBoth);
+      for (int col = 0; col < kHalfStep; col += kSlab) {
+        const int left = first + col;
+        if (left >= job_.part.cols) break;
+        if (left > 0) Crew::await_updated();
+        if (warp_bottom <= first) {
+          Crew::meet_solved();
           continue;
         }
-        if constexpr (kFactors) {
-          block.load([&](int i, int half) { return load_pack(corner + i * kStride + 4 * half); });
-          corner += kSlab * (kStride + 1);
-        }
-        RowOfSlab x{load_pack(entries), load_pack(entries + 4)};
-        if constexpr (kFactors) block.factor();
+        SlabBlock block;
+        block.load([&](int i, int half) {
+          return load_pack(corner + DealtTile::offset(col + i) + col + 4 * half);
+        });
+        RowOfSlab x = load(col);
+        block.factor();
         block.solve(x);
         SlabRow parts[2];
-        x.split(parts);
-        solved[within] = parts[0];
-        solved[within + kPart] = parts[1];
-        sync_at(Crew::kSlabSolved, kBoth);
+        hand_over(col, x, parts);
+        Crew::meet_solved();
 
-        SlabRow *const high = shared_row + within, *const low = high + part;
-        if (shares && (!kFactors || row >= left + kSlab)) *high = parts[0], *low = parts[1];
-        if constexpr (kFactors) {
-          const auto put = [&](bool wanted, SlabRow* target, const Pack<float>& pack) {
-            if (shares && wanted) *reinterpret_cast<Pack<float>*>(target) = pack;
-          };
-          put(cuda::within(row - left, kSlab), high, x.packs[0]);
-          put(cuda::within(row - left - 4, 4), low, x.packs[1]);
-          put(row == left, low, block.rows[0].packs[1]);
-          put(row == left + 1, low, block.rows[1].packs[1]);
-          if (block.inverse(kSlab - 1) != block.inverse(kSlab - 1) && row == left)
-            report_failure(block);
-        }
+        const int below = row() - left, in_floats = col % (2 * kSlab) == 0 ? 2 * kSlab : kSlab;
 #pragma unroll
-        for (int i = 0; i < kSlab; ++i) x[i] *= unscale;
-        store_pack(entries, x.packs[0]);
-        store_pack(entries + 4, x.packs[1]);
+        for (int low = 0; low < 2; ++low) {
+          if (below >= in_floats) pass_on(col, low, parts[low]);
+          if (within(below - 4 * low, in_floats - 4 * low)) pass_on(col, low, x.packs[low]);
+          if (below == 0) pass_on(col + low, 1, block.rows[low].packs[1]);  // also for the next row
+        }
+        if (block.inverse(kSlab - 1) != block.inverse(kSlab - 1) && below == 0)
+          report_failure(block);
+        keep(col, x);
       }
-      if (!job_.is_last()) pass_by(Crew::kStepStored + first / kHalfStep, Crew::kSolvers + kWarp);
+    }
+  }
+
+  // By pairs of slabs. `turn` stages go before the diagonal tile's.
+  JAXLINALG_INLINE void solve(unsigned turn) {
+#pragma unroll 1
+    for (int first = 0; first < kHalfTile; finish_step(first)) {
+      const SlabRow* const corner =
+          crew_.await_stage(turn++).right.rows() + StepPart::place(first, 0);
+      const auto block_at = [&](int top, int left) {
+        SlabBlock block;
+        block.load([&](int i, int half) {
+          return load_pack(reinterpret_cast<const float*>(corner + half * Step::kLow +
+                                                          StepPart::place(top + i, left / kSlab)));
+        });
+        return block;
+      };
+#pragma unroll
+      for (int col = 0; col < kHalfStep; col += 2 * kSlab) {
+        const int second = col + kSlab;
+        const SlabBlock leading = block_at(col, col), between = block_at(second, col);
+        if (first + col > 0) Crew::await_updated();
+        RowOfSlab x = load(col), y = load(second);
+        leading.solve(x);
+        const SlabBlock trailing = block_at(second, second);
+        between.update(y, x);
+        SlabRow parts[2][2];
+        hand_over(col, x, parts[0]);
+        trailing.solve(y);
+        hand_over(second, y, parts[1]);
+        Crew::meet_solved();
+
+#pragma unroll
+        for (int i = 0; i < 4; ++i) pass_on(col + i / 2 * kSlab, i % 2, parts[i / 2][i % 2]);
+        keep(col, x);
+        keep(second, y);
+      }
     }
   }
 
  private:
-  static constexpr int kStride = sizeof(Crew::Rows::Row) / sizeof(float);
+  JAXLINALG_INLINE static int row() { return threadIdx.x; }
+
+  // Each `col` is that of a slab within the current step.
+  JAXLINALG_INLINE RowOfSlab load(int col) const {
+    return {load_pack(entries_ + col), load_pack(entries_ + col + 4)};
+  }
+
+  // To the multipliers.
+  JAXLINALG_INLINE void hand_over(int col, const RowOfSlab& x, SlabRow (&parts)[2]) const {
+    x.split(parts);
+    SlabRow* const target = crew_.solved.rows() + StepPart::place(row(), 0) + col;
+    target[0] = parts[0];
+    target[Step::kLow] = parts[1];
+  }
+
+  // To the jobs that follow.
+  template <class Sixteen>
+  JAXLINALG_INLINE void pass_on(int col, int low, const Sixteen& bytes) const {
+    if (shares_) *reinterpret_cast<Sixteen*>(passed_on_ + low * part_ + col) = bytes;
+  }
+
+  // For the result.
+  JAXLINALG_INLINE void keep(int col, RowOfSlab x) const {
+#pragma unroll
+    for (int i = 0; i < kSlab; ++i) x[i] *= unscale_;
+    store_pack(entries_ + col, x.packs[0]);
+    store_pack(entries_ + col + 4, x.packs[1]);
+  }
+
+  JAXLINALG_INLINE void finish_step(int& first) {
+    if (!job_.is_last()) pass_by(Crew::kStepStored + first / kHalfStep, Crew::kSolvers + kWarp);
+    first += kHalfStep;
+    entries_ += kHalfStep;
+    passed_on_ += 2 * part_;
+  }
 
   // For the block's first row. Rows beyond n hold garbage.
-  JAXLINALG_INLINE void report_failure(const DiagonalBlock& block) const {
-    int row = job_.part.top + threadIdx.x;
+  JAXLINALG_INLINE void report_failure(const SlabBlock& block) const {
+    int failed = job_.part.top + row();
 #pragma unroll
-    for (int k = 0; k < kSlab; ++k) row += block.inverse(k) == block.inverse(k);
-    if (row < job_.part.n) ledger_.report_failure(row);
+    for (int k = 0; k < kSlab; ++k) failed += block.inverse(k) == block.inverse(k);
+    if (failed < job_.part.n) ledger_.report_failure(failed);
   }
 
   Crew& crew_;
   const TileJob job_;
   const Ledger ledger_;
+  const bool shares_;
+  int part_;  // from a step's high part to its low one, in the workspace
+  SlabRow* passed_on_;
+  float* entries_;
+  float unscale_;
 };
 
 }  // namespace jaxlinalg::cuda

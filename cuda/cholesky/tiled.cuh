@@ -260,6 +260,7 @@ class TiledJob {
 
 template <class Arithmetic, class Shape>
 __global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocks) cholesky_tiled(TiledTask task) {
+  await_earlier_kernels();
   using Work = TiledJob<Arithmetic, Shape>;
   using T = typename Work::T;
   auto& shared = *reinterpret_cast<typename Work::Shared*>(shared_memory());

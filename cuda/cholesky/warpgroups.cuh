@@ -29,10 +29,10 @@ class WarpgroupCholesky {
     }
     const int first = warp_index() * kWarp - Crew::kSolvers;
     if (first < 0) {
-      shrink_registers<104>();
+      grow_registers<136>();
       solve(task);
     } else if (first < Crew::kMultipliers) {
-      grow_registers<176>();
+      grow_registers<160>();
       for_each_job(task, [&](const TileJob& job, int count, unsigned turn) {
         Multiplier<kParts>(job, first / 2, count, turn).run();
       });
@@ -69,7 +69,7 @@ class WarpgroupCholesky {
       store();
       Mover(task, job).fetch();
       turn += job.earlier_stages<kParts>();
-      job.on_diagonal() ? Solver<true>(task, job).run(turn) : Solver<false>(task, job).run(turn);
+      job.on_diagonal() ? Solver(task, job).factor() : Solver(task, job).solve(turn);
       finished = job;
     });
     store();
@@ -168,6 +168,7 @@ class WarpgroupCholesky {
 
 template <int kParts>
 __global__ void __launch_bounds__(Crew::kThreads, 1) cholesky_by_warpgroups(OrderedTask task) {
+  await_earlier_kernels();
   if constexpr (kHasWarpgroups) WarpgroupCholesky<kParts>::run(task);
 }
 
