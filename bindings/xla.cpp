@@ -40,11 +40,19 @@ std::int64_t batch_of(const ffi::AnyBuffer& buffer, std::size_t rank) {
   return batch;
 }
 
+// A program that an earlier release exported may lack it. Then it is `count` times `usual`.
+std::vector<std::int64_t> list(const ffi::Dictionary& attributes, std::string_view name,
+                               std::size_t count, std::int64_t usual) {
+  if (!attributes.contains(name)) return std::vector(count, usual);
+  const auto given = value(attributes.get<ffi::Span<const std::int64_t>>(name));
+  return {given.begin(), given.end()};
+}
+
 void run(Stream stream, ffi::RemainingArgs operands, ffi::RemainingRets results,
          const ffi::Dictionary& attributes) {
   const Kernel& kernel = find_kernel(value(attributes.get<std::string_view>("kernel")));
   const std::size_t batch_rank = value(attributes.get<std::int64_t>("batch_rank"));
-  const auto operand_ranks = value(attributes.get<ffi::Span<const std::int64_t>>("operand_ranks"));
+  const auto operand_ranks = list(attributes, "operand_ranks", operands.size(), batch_rank);
   const bool has_workspace = value(attributes.get<bool>("workspace"));
   const auto options = value(attributes.get<ffi::Dictionary>("options"));
 
@@ -83,7 +91,7 @@ void run(Stream stream, ffi::RemainingArgs operands, ffi::RemainingRets results,
   const std::span<void* const> all(addresses);
   backend::Scope scope;  // XLA has made the stream's device current.
   // XLA's partitioner forgets that a result is its operand.
-  const auto updated = value(attributes.get<ffi::Span<const std::int64_t>>("updated"));
+  const auto updated = list(attributes, "updated", 0, 0);
   for (std::size_t i = 0; i < updated.size(); ++i) {
     if (updated[i] < 0) continue;
     const ffi::AnyBuffer result = *value(results.get<ffi::AnyBuffer>(i));

@@ -105,7 +105,9 @@ class Matrix {
       } else if (upper) {
         for (Index i = j; i < n; ++i) column[i] = conjugate(row[i]);
       }
-      column[j] = std::real(column[j]);
+      // A mean has read the imaginary part too, so a NaN there must show.
+      column[j] =
+          std::real(column[j]) + (symmetrize && kIsComplex<T> ? 0 * std::imag(column[j]) : 0);
       if (all_finite(column + j, n - j)) continue;
       finite =
           std::min<Index>(finite, std::find_if_not(column + j, column + n, is_finite<T>) - column);

@@ -55,11 +55,15 @@ struct Request {
     const Route<Problem>& chosen = choose(planning_device());
     Plan plan{chosen.algorithm};
     if (chosen.rows != kAnySize) plan.route += " " + size_name(chosen.rows, chosen.cols);
-    if (!chosen.workspace_per_matrix && !chosen.suits) return plan;
+    bool reached = false;
     for (const Route<Problem>& route : routes) {
-      if (!takes(route) || !route.workspace_per_matrix) continue;
-      plan.workspace_per_matrix =
-          std::max(plan.workspace_per_matrix, route.workspace_per_matrix(problem));
+      if (!takes(route)) continue;
+      if (route.workspace_per_matrix) {
+        plan.workspace_per_matrix =
+            std::max(plan.workspace_per_matrix, route.workspace_per_matrix(problem));
+      }
+      reached |= &route == &chosen;
+      if (reached && !route.suits) break;  // No batch gets beyond it.
     }
     return plan;
   }

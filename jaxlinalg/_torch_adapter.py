@@ -26,8 +26,9 @@ def call(operation: Operation, operands: Sequence[Tensor], options: Options) -> 
     if seen_by is None:
         try:
             return run(operation, operands, options)
-        except RuntimeError:
-            if not any(map(is_functorch_wrapped_tensor, operands)):
+        except (RuntimeError, ValueError):
+            # Autograd's zero tensors have no memory either.
+            if not any(is_functorch_wrapped_tensor(x) or x._is_zerotensor() for x in operands):
                 raise
     if seen_by == "autograd" and operation.formula:
         return evaluate(operation, check(operation, operands, options), operands, options)

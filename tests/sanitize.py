@@ -19,7 +19,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from benchmarks.residuals import bound
 from tests.forms import DTYPES, FORMS, PLAIN_FORMS
-from tests.large import large_routes, panel_regimes
+from tests.large import large_routes, multiprocessors, panel_regimes
 from tests.shapes import Routes
 from tests.solves import SIZES_OF_EACH_ROUTE, SOLVES
 
@@ -35,6 +35,8 @@ def cases(form, dtype, device, full):
     if form.name in ("qr", "geqrf"):
         for regime, (rows, batch) in panel_regimes(dtype, device).items():
             yield form, batch, (rows, 3 if regime == "streaming" else 35), f"panels, {regime}"
+    if form.name == "cholesky":
+        yield form, multiprocessors(device) + 1, (170, 170), "many"
     if form.name == "eigvalsh":
         size = np.dtype(dtype).itemsize
         yield form, 2, ({4: 390, 8: 280, 16: 200}[size],) * 2, "reduction in a cluster"

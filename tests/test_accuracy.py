@@ -7,6 +7,7 @@ import pytest
 
 from tests.checks import assert_no, assert_same_bits
 from tests.forms import FORMS, PLAIN_FORMS
+from tests.large import multiprocessors, repeated_complaints
 
 # Up to 128 matrices share a thread block: this fills two blocks and starts a third.
 SEVERAL_BLOCKS = 2 * 128 + 3
@@ -73,3 +74,13 @@ def test_fast_precision(forward_backend, form, dtype):
         else:
             errors, _ = form.errors(operands, fast)
             assert errors.max() <= 20 * shape[0]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+def test_eigh_by_ql_in_the_batches_that_take_it(kernel_backend, dtype):
+    form, batch = FORMS["eigh"], 12 * multiprocessors(kernel_backend.device) + 1
+    for n in (12, 16):
+        routes = [form.route((b, n, n), dtype, kernel_backend.device) for b in (batch - 1, batch)]
+        assert routes == ["divide and conquer 32x32", "implicit QL 16x16"]
+        a = form.matrices(form.families, (n, n), dtype)
+        assert_no(repeated_complaints(kernel_backend, form, a, batch, form.families))

@@ -51,7 +51,7 @@ def test_a_gpytorch_exact_gp(device, compare):
         prediction = model.eval()(x[:5] + 0.01)
         return *model.parameters(), prediction.mean, prediction.variance
 
-    compare(train_and_predict, {"cholesky"})
+    compare(train_and_predict, {"cholesky", "solve_triangular"})
 
 
 def test_a_numpyro_model_with_a_multivariate_normal(device, compare):
@@ -73,7 +73,8 @@ def test_a_numpyro_model_with_a_multivariate_normal(device, compare):
             result = jax.jit(lambda key: svi.run(key, 20, progress_bar=False))(jax.random.key(0))
         return result.losses, *result.params.values()
 
-    compare(fit, {"cholesky", "eigh"})  # NumPyro checks with eigh that a covariance is definite.
+    # NumPyro checks with eigh that a covariance is definite.
+    compare(fit, {"cholesky", "eigh", "solve_triangular"})
 
 
 def test_the_soap_optimizer_of_pytorch_optimizer(device, compare):

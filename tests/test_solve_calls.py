@@ -133,3 +133,9 @@ def test_torch_compile(device):
         tensors = [torch.tensor(x, device=device, requires_grad=True) for x in arrays]
         got, expected = (torch.autograd.grad(f(*tensors), tensors) for f in (compiled, loss))
         torch.testing.assert_close(got, expected)
+
+
+def test_a_cotangent_that_is_a_zero_tensor():
+    a = torch.eye(2, requires_grad=True)
+    (gradient,) = torch.autograd.grad(jaxlinalg.solve_triangular(a, a).sgn().sum(), a)
+    assert not gradient.any()

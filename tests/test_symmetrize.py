@@ -84,3 +84,13 @@ def test_a_large_donated_input_needs_no_second_buffer(device, library):
     assert memory.alias_size_in_bytes == size
     assert memory.temp_size_in_bytes < 0.6 * size
     assert " copy(" not in compiled.as_text()
+
+
+@pytest.mark.parametrize("name", ["cholesky", "eigvalsh"])
+def test_a_mean_reads_the_diagonals_imaginary_part(forward_backend, name):
+    for batch, n in ((20, 2), (1, 37), (1, 150)):
+        a = np.tile(np.eye(n, dtype="complex64"), (batch, 1, 1))
+        a.imag[:, 1, 1] = np.nan
+        function = getattr(jaxlinalg.jax, name)
+        (result,) = forward_backend.run(lambda x, f=function: [f(x)], a, framework="jax")
+        assert np.isnan(result).all(), n

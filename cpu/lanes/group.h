@@ -53,7 +53,7 @@ class Group {
   }
 
   // Fills the lower triangle of `l` from the named triangle of Hermitian matrices, or from the
-  // mean of both. The diagonal's imaginary part is dropped.
+  // mean of both. The diagonal's imaginary part is dropped, but a mean lets a NaN there show.
   void read_hermitian(const void* batch, Index n, bool upper, bool symmetrize, View<T> l) const {
     const V half = broadcast<T>(0.5);
     read(batch, n, n, [&](Index i, const Pack<T>* row) {
@@ -63,6 +63,9 @@ class Group {
         for (Index j = 0; j < i; ++j) l(i, j) = row[j];
       }
       l(i, i) = from_real<T>(real(row[i]));
+      if constexpr (kIsComplex<T>) {
+        if (symmetrize) l(i, i) = from_real<T>(real(row[i]) + row[i].im * broadcast<T>(0));
+      }
       if (symmetrize || upper) {
         for (Index j = i + 1; j < n; ++j) l(j, i) = conj(row[j]);
       }

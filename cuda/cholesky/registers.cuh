@@ -41,7 +41,7 @@ __global__ void __launch_bounds__(Team::kBlockThreads) cholesky_in_registers(Tas
   if (task.symmetrize) {
     chunk.for_each(static_cast<const T*>(task.buffers.a), n, n,
                    [&](Triangle& slot, int row, int col, const T& element) {
-                     if (locate(row, col) != Triangle::kOutside) return;
+                     if (locate(col, row) == Triangle::kOutside) return;
                      T& entry = slot.at[locate(col, row)];
                      entry = hermitian_mean(entry, element);
                    });

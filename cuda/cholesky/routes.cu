@@ -30,6 +30,11 @@ inline bool hopper_and_fast(const Cholesky& p, const Device& device) {
   return hopper(p, device) && fast(p, device);
 }
 
+// A matrix that has a multiprocessor to itself is done sooner by Hopper's warpgroups.
+inline bool many_or_not_hopper(const Cholesky& p, const Device& device) {
+  return p.batch > device.multiprocessors || !hopper(p, device);
+}
+
 // Wider scalars need more lanes to keep a matrix in registers. Each last route fits in 99 KB.
 template <class T>
 constexpr auto table() {
@@ -43,7 +48,8 @@ constexpr auto table() {
         register_route<T, 32, 16, 256>(),
         resident_route<T, 64, 1, 20>(),
         resident_route<T, 128, 2, 8>(),
-        resident_route<T, 224, 8, 2>(),
+        resident_route<T, 160, 8, 2>(),
+        resident_route<T, 224, 8, 2>().when(many_or_not_hopper),
         warpgroup_route<1>("warpgroups, one product").when(hopper_and_fast),
         warpgroup_route<2>("warpgroups").when(hopper),
         tiled_route<SingleHalf, JobShape<64, 2, 32, 32, 2, 3, 2>>("tiles, one product").when(fast),

@@ -52,14 +52,13 @@ struct Trapezoid {
   JAXLINALG_INLINE void symmetrize(const T* matrix, const Layout& layout, Barrier barrier) const {
     wait_for_copies();
     barrier();
-    for_each_in_window<kThreads>(upper ? address(matrix, top, left) : address(matrix, left, top), n,
-                                 upper ? rows : cols, upper ? cols : rows,
-                                 [&](int i, int j, const T& mirror) {
-                                   const int row = upper ? i : j, col = upper ? j : i;
-                                   if (!holds(row, col + 1)) return;
-                                   T& entry = layout.valid_row(row)[col];
-                                   entry = hermitian_mean(entry, mirror);
-                                 });
+    read_window<kThreads>(
+        upper ? address(matrix, top, left) : address(matrix, left, top), n, upper ? rows : cols,
+        upper ? cols : rows, [&](int i, int j) { return upper ? holds(i, j) : holds(j, i); },
+        [&](int i, int j, T mirror) {
+          T& entry = layout.valid_row(upper ? i : j)[upper ? j : i];
+          entry = hermitian_mean(entry, mirror);
+        });
     barrier();
   }
 

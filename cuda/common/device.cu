@@ -7,33 +7,24 @@ namespace {
 
 __global__ void probe() {}
 
-// Clusters lie within groups of multiprocessors, whose sizes differ from card to card.
-void count_clusters(Device& device) {
-  device.largest_cluster = 1;
-  device.clusters[1] = device.multiprocessors;
+// For blocks that each fill a multiprocessor. A part of a card may have room for fewer than a
+// whole.
+int largest_cluster(std::size_t shared_bytes) {
   cudaFuncAttributes code;
   check(cudaFuncGetAttributes(&code, probe));
-  if (code.ptxVersion < 90) return;
+  if (code.ptxVersion < 90) return 1;
   check(cudaFuncSetAttribute(probe, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             static_cast<int>(device.shared_bytes)));
+                             static_cast<int>(shared_bytes)));
   check(cudaFuncSetAttribute(probe, cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
-  for (unsigned blocks = 2; blocks <= kLargestCluster; ++blocks) {
-    cudaLaunchAttribute size{cudaLaunchAttributeClusterDimension};
-    size.val.clusterDim = {blocks, 1, 1};
-    const cudaLaunchConfig_t config{blocks, kWarp, device.shared_bytes, nullptr, &size, 1};
-    const cudaError_t status =
-        cudaOccupancyMaxActiveClusters(&device.clusters[blocks], probe, &config);
-    if (status != cudaSuccess || device.clusters[blocks] == 0) break;
-    device.largest_cluster = static_cast<int>(blocks);
-  }
-  cudaGetLastError();
-  if (knob("SHOW", 0))
-    for (int c : device.clusters) printf("%d ", c);
+  const cudaLaunchConfig_t config{kLargestCluster, kWarp, shared_bytes};
+  int blocks = 1;
+  check(cudaOccupancyMaxPotentialClusterSize(&blocks, probe, &config));
+  return std::clamp(blocks, 1, kLargestCluster);
 }
 
-}  // namespace
-
-const Device& current_device() {
+// The current device, described once.
+template <bool kWithContext>
+const Device& described() {
   static Device devices[kMaxDevices];
   static std::once_flag queried[kMaxDevices];
   int index;
@@ -45,16 +36,20 @@ const Device& current_device() {
     int multiprocessors, shared_bytes;
     check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, index));
     check(cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, index));
-    devices[index] = {index, multiprocessors, static_cast<std::size_t>(shared_bytes)};
-    count_clusters(devices[index]);
+    devices[index] = {index, multiprocessors, static_cast<std::size_t>(shared_bytes),
+                      kWithContext ? largest_cluster(shared_bytes) : 0};
   });
   return devices[index];
 }
 
+}  // namespace
+
+const Device& current_device() { return described<true>(); }
+
 const Device& planning_device() {
-  static const Device hopper{0, 132, 232448, kLargestCluster};
+  static const Device hopper{0, 132, 232448};
   int count = 0;
-  if (cudaGetDeviceCount(&count) == cudaSuccess && count > 0) return current_device();
+  if (cudaGetDeviceCount(&count) == cudaSuccess && count > 0) return described<false>();
   cudaGetLastError();
   return hopper;
 }
@@ -76,8 +71,7 @@ void launch_kernel(const void* kernel, const Grid& grid, Stream stream, void* ar
                                                            1};
   if (grid.start == Start::kTogether) {
     ask(cudaLaunchAttributeCooperative).cooperative = 1;
-  } else if (grid.start == Start::kEarly && current_device().largest_cluster > 1 &&
-             knob("EARLY", 1)) {
+  } else if (grid.start == Start::kEarly && current_device().largest_cluster > 1) {
     ask(cudaLaunchAttributeProgrammaticStreamSerialization).programmaticStreamSerializationAllowed =
         1;
   }

@@ -1,6 +1,7 @@
 // What the host knows of the card, and the shape of a launch on it.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
@@ -14,24 +15,26 @@ constexpr int kWarp = 32;
 constexpr int kMaxDevices = 64;
 constexpr int kLargestCluster = 16;
 
-inline int knob(const char* name, int otherwise) {
-  const char* v = getenv(name);
-  return v ? atoi(v) : otherwise;
-}
-
 struct Device {
   int index;
   int multiprocessors;
   std::size_t shared_bytes;  // the most that one block may have
-  int largest_cluster;  // in blocks: 1 unless the code that runs was compiled for Hopper or later
-  // For each size of cluster, how many run at once if each block fills a multiprocessor.
-  int clusters[kLargestCluster + 1];
+  // In blocks: 1 unless the code that runs was compiled for Hopper or later, and 0 in planning.
+  int largest_cluster = 0;
   std::string preferred_route = {};  // set by the emulator, to try a route on small matrices
+
+  // About how many clusters run at once, if each block fills a multiprocessor. The driver's own
+  // count differs between cards of one model, and with it so would the kernels and their bits.
+  int clusters(std::int64_t blocks) const {
+    constexpr int kOfH100[kLargestCluster] = {132, 66, 39, 30, 22, 17, 15, 15,
+                                              9,   7,  7,  7,  7,  7,  7,  7};
+    return std::max(1, kOfH100[blocks - 1] * multiprocessors / kOfH100[0]);
+  }
 };
 
 const Device& current_device();
 
-// The current device, or an H100 on a machine that has none.
+// The current device, or an H100 on a machine that has none. It makes no context.
 const Device& planning_device();
 
 inline void require_shared_memory(const Device& device, std::size_t bytes) {

@@ -205,7 +205,10 @@ JAXLINALG_INLINE T not_a_number() {
 // An entry of (A + A^H) / 2, from that of A and its mirror image.
 template <class T>
 JAXLINALG_INLINE T hermitian_mean(T entry, T mirror) {
-  return fma(entry, Real<T>(0.5), conj(mirror) * Real<T>(0.5));
+  T mean = fma(entry, Real<T>(0.5), conj(mirror) * Real<T>(0.5));
+  // Of the diagonal only the real part is used, but a failure in the other must show.
+  if constexpr (!RealScalar<T>) mean.re = fma(mean.im, Real<T>(0), mean.re);
+  return mean;
 }
 
 // `condition ? a : b` by value, which keeps complex operands in registers.

@@ -6,11 +6,9 @@
 
 namespace jaxlinalg::cuda {
 
-// `has_warpgroups` for a `planning_device`.
+// `has_warpgroups`, or for a `planning_device` the best guess that needs no context.
 inline bool plans_for_warpgroups(const Device& device) {
-  int count = 0;
-  if (cudaGetDeviceCount(&count) != cudaSuccess) cudaGetLastError();
-  return count == 0 || has_warpgroups(device);
+  return device.largest_cluster > 0 ? has_warpgroups(device) : may_have_warpgroups(device);
 }
 
 #define JAXLINALG_GROUP(c, j) "+f"(c[j][0]), "+f"(c[j][1]), "+f"(c[j][2]), "+f"(c[j][3])

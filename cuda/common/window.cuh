@@ -21,7 +21,31 @@ JAXLINALG_INLINE void for_each_in_window(T* corner, int stride, int rows, int co
   }
 }
 
-// The same with a `Vector` for each element, as wide as the window's alignment allows.
+// Calls use(row, col, value) for the elements that are wanted(row, col). Several loads overlap.
+template <int kThreads, class T, class Wanted, class Use>
+JAXLINALG_INLINE void read_window(const T* corner, int stride, int rows, int cols, Wanted wanted,
+                                  Use use) {
+  constexpr int kTogether = 64 / sizeof(T), kStep = kThreads / kWarp;
+#pragma unroll 1
+  for (int col = threadIdx.x % kWarp; col < cols; col += kWarp) {
+#pragma unroll 1
+    for (int top = threadIdx.x % kThreads / kWarp; top < rows; top += kTogether * kStep) {
+      T values[kTogether];
+#pragma unroll
+      for (int i = 0; i < kTogether; ++i) {
+        const int row = top + i * kStep;
+        if (row < rows && wanted(row, col)) values[i] = corner[row * stride + col];
+      }
+#pragma unroll
+      for (int i = 0; i < kTogether; ++i) {
+        const int row = top + i * kStep;
+        if (row < rows && wanted(row, col)) use(row, col, values[i]);
+      }
+    }
+  }
+}
+
+// `for_each_in_window` with a `Vector` for each element, as wide as the window's alignment allows.
 template <int kThreads, int kSize = 0, class T, class Visit>
 JAXLINALG_INLINE void for_each_vector_in_window(T* corner, int stride, int rows, int cols,
                                                 Visit visit) {

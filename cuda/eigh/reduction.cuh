@@ -15,6 +15,9 @@ template <class T>
 class Reduction {
   using Panel = ReductionPanel<T>;
   using Image = typename HermitianTile<T>::Image;
+  // As many tiles in registers as leave room for the vectors.
+  static constexpr int kHeld = sizeof(T) == 4 ? 5 : sizeof(T) == 8 ? 8 : 3;
+  using Resident = ResidentArrangement<T, 8, kHeld>;
 
  public:
   // The lower triangle, zero up to whole tiles. It ends up with reflector k below entry k + 1 of
@@ -39,16 +42,6 @@ class Reduction {
 
   // `arrivals` is a counter for each matrix, zero at first.
   void run(Matrices<int> arrivals, Stream stream) const {
-    if (sizeof(T) == 4 && knob("HELD", 0))
-      return run2<ResidentArrangement<T, 8,
-                                      sizeof(T) == 4   ? 5
-                                      : sizeof(T) == 8 ? 8
-                                                       : 3>>(arrivals, stream);
-    run2<ResidentArrangement<T, 8, sizeof(T) == 4 ? 4 : sizeof(T) == 8 ? 8 : 3>>(arrivals, stream);
-  }
-
-  template <class Resident>
-  void run2(Matrices<int> arrivals, Stream stream) const {
     const Device& device = current_device();
     int k = 0;
     while (n_ - k > kLargestSquare &&
@@ -100,7 +93,7 @@ class Reduction {
   // the caches or from memory.
   std::int64_t panel_cycles(int size) const {
     const auto bytes = static_cast<std::int64_t>(batch_ * size * size * sizeof(T) / 2);
-    return knob("PC", 10'500) + bytes / 2800 + larger<std::int64_t>(0, bytes - (55 << 20)) / 1500;
+    return 9000 + bytes / 2800 + larger<std::int64_t>(0, bytes - (55 << 20)) / 1500;
   }
 
   void reduce_panels(int columns, Matrices<int> arrivals, Stream stream) const {

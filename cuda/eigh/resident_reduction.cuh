@@ -216,18 +216,18 @@ struct ResidentArrangement {
   std::int64_t cycles = std::numeric_limits<std::int64_t>::max();  // for a column, if it fits
 
   ResidentArrangement(std::int64_t batch, int size, const Device& device) {
-    const int kTileCycles = knob("TC", sizeof(T) == 4    ? 420
-                                       : sizeof(T) == 16 ? 600
-                                       : RealScalar<T>   ? 240
-                                                         : 330);
-    const int kAloneCycles = 1600, kClusterCycles = knob("CC", 3200);
+    constexpr int kTileCycles = sizeof(T) == 4    ? 480
+                                : sizeof(T) == 16 ? 650
+                                : RealScalar<T>   ? 300
+                                                  : 380;
+    constexpr int kAloneCycles = 2200, kClusterCycles = 3200;
     TileDeal tried{ceil_div(size, kResidentTile<T>)};
     for (int count = 1; count <= device.largest_cluster; ++count) {
       tried.each = ceil_div(tried.count(), count * kWarps);
       if (Reducer::shared_bytes(tried, count) > device.shared_bytes) continue;
       const int column =
           tried.each * kTileCycles + (count > 1 ? kClusterCycles + 20 * count : kAloneCycles);
-      const std::int64_t total = ceil_div(batch, device.clusters[count]) * column;
+      const std::int64_t total = ceil_div(batch, device.clusters(count)) * column;
       if (total >= cycles) continue;
       blocks = count;
       deal = tried;

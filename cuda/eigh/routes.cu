@@ -8,6 +8,11 @@
 namespace jaxlinalg::cuda {
 namespace {
 
+// QL does the least work, but in one long chain, which only a large batch hides.
+inline bool many_or_tiny(const Eigh& p, const Device& device) {
+  return p.n <= 11 || p.batch > 12 * device.multiprocessors;
+}
+
 // ql_route<T, size, lanes> and resident_route<T, size, row lanes, column groups, blocks>
 template <class T>
 constexpr auto table() {
@@ -16,7 +21,7 @@ constexpr auto table() {
         ql_route<T, 3, 1>(),
         ql_route<T, 4, 1>(),
         ql_route<T, 8, 1>(),
-        ql_route<T, 16, 2>(),
+        ql_route<T, 16, 2>().when(many_or_tiny),
         resident_route<T, 32, 4, 8, 16>(),
         resident_route<T, 64, 4, 16, 8>(),
         resident_route<T, 128, 8, 32, 2>(),
@@ -26,7 +31,7 @@ constexpr auto table() {
     return std::array{
         ql_route<T, 4, 1>(),
         ql_route<T, 8, 2>(),
-        ql_route<T, 16, 8>(),
+        ql_route<T, 16, 8>().when(many_or_tiny),
         resident_route<T, 32, 4, 16, 8>(),
         resident_route<T, 64, 8, 16, 4>(),
         resident_route<T, 128, 8, 32>(),

@@ -210,8 +210,8 @@ struct WidePanelLauncher {
   static bool suits(const Panel<T>& panel, const Device& device) {
     if (blocks(panel.rows) > device.largest_cluster || kSharedBytes > device.shared_bytes)
       return false;
-    const int turns = 4 * panel.cols > 3 * Tiling::kCols ? knob("TURNS", 2) : 1;
-    return panel.batch <= turns * device.clusters[blocks(panel.rows)];
+    const int turns = 4 * panel.cols > 3 * Tiling::kCols ? 2 : 1;
+    return panel.batch <= turns * device.clusters(blocks(panel.rows));
   }
 
   static void factor(Panel<T> panel, Stream stream) {

@@ -78,11 +78,7 @@ struct Processor {
 struct Machine {
   std::mutex mutex;
   bool reverse_order = false;
-  cuda::Device device{0,
-                      kProcessors,
-                      kHopperSharedBytes,
-                      cuda::kLargestCluster,
-                      {0, kProcessors, 2, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1}};
+  cuda::Device device{0, kProcessors, kHopperSharedBytes, cuda::kLargestCluster};
   const std::function<void()>* kernel = nullptr;
   int threads = 0;
   jmp_buf scheduler;
