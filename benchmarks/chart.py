@@ -53,6 +53,10 @@ def _kind(case: Case) -> str:
     return single if case.batch == 1 else batch
 
 
+def _marker(library: str) -> str:
+    return "o" if library in OURS else "x"
+
+
 def _speed_against_size(axes: Axes, rows: Sequence[Row]) -> None:
     for library in reversed(OURS):
         for kind, style in _KINDS.items():
@@ -78,7 +82,7 @@ def _speed_against_error(axes: Axes, rows: Sequence[Row]) -> None:
         ]
         if points:
             errors, speeds = zip(*points, strict=True)
-            axes.scatter(errors, speeds, s=20, color=colour, alpha=0.8, linewidths=0)
+            axes.scatter(errors, speeds, s=22, color=colour, marker=_marker(library), alpha=0.8)
     axes.set_xscale("log")
     low, high = axes.get_xlim()
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
@@ -101,7 +105,7 @@ def _mark_parity(axes: Axes) -> None:
 def _legend(figure: Figure, run: Run) -> None:
     present = {name for row in run.rows for name in row.outcomes}
     handles = [
-        Line2D([], [], color=colour, marker="o", linestyle="", label=NAMES[name])
+        Line2D([], [], color=colour, marker=_marker(name), linestyle="", label=NAMES[name])
         for name, colour in _COLOURS.items()
         if name in present
     ]
@@ -136,7 +140,7 @@ def draw(run: Run) -> Figure:
         0.99, 0.02, "a peer is faster", transform=grid[0, -1].transAxes, ha="right", color="#9c5a5a"
     )
     _legend(figure, run)
-    figure.supxlabel(machine(run), fontsize=9, color="#555555")
+    figure.supxlabel(machine(run), fontsize=8, color="#555555")
     return figure
 
 
