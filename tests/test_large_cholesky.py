@@ -70,7 +70,7 @@ def test_the_tables_above_are_complete(kernel_backend, dtype):
 def test_a_large_batch_stays_resident_for_longer(kernel_backend, n):
     batch = multiprocessors(kernel_backend.device) + 1
     routes = [LOWER.route((b, n, n), "float32", kernel_backend.device) for b in (batch - 1, batch)]
-    assert routes == ["warpgroups", "resident 224x224"]
+    assert routes == ["warpgroups 224x224", "resident 224x224"]
     a = LOWER.matrices(["random"], (n, n), "float32")
     assert_no(repeated_complaints(kernel_backend, LOWER, a, batch))
 

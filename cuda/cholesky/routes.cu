@@ -31,8 +31,8 @@ inline bool hopper_and_fast(const Cholesky& p, const Device& device) {
 }
 
 // A matrix that has a multiprocessor to itself is done sooner by Hopper's warpgroups.
-inline bool many_or_not_hopper(const Cholesky& p, const Device& device) {
-  return p.batch > device.multiprocessors || !hopper(p, device);
+inline bool hopper_and_few(const Cholesky& p, const Device& device) {
+  return hopper(p, device) && p.batch <= device.multiprocessors;
 }
 
 // Wider scalars need more lanes to keep a matrix in registers. Each last route fits in 99 KB.
@@ -49,7 +49,8 @@ constexpr auto table() {
         resident_route<T, 64, 1, 20>(),
         resident_route<T, 128, 2, 8>(),
         resident_route<T, 160, 8, 2>(),
-        resident_route<T, 224, 8, 2>().when(many_or_not_hopper),
+        warpgroup_route<2>("warpgroups", 224).when(hopper_and_few),
+        resident_route<T, 224, 8, 2>(),
         warpgroup_route<1>("warpgroups, one product").when(hopper_and_fast),
         warpgroup_route<2>("warpgroups").when(hopper),
         tiled_route<SingleHalf, JobShape<64, 2, 32, 32, 2, 3, 2>>("tiles, one product").when(fast),

@@ -190,10 +190,10 @@ void launch_warpgroup_cholesky(const Task<Cholesky>& task, Stream stream) {
 }
 
 template <int kParts>
-constexpr Route<Cholesky> warpgroup_route(const char* name) {
+constexpr Route<Cholesky> warpgroup_route(const char* name, int size = kAnySize) {
   return {name,
-          kAnySize,
-          kAnySize,
+          size,
+          size,
           launch_warpgroup_cholesky<kParts>,
           [](const Cholesky&) { return kCrewBytes; },
           [](const Cholesky& problem) {
