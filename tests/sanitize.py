@@ -37,6 +37,8 @@ def cases(form, dtype, device, full):
             yield form, batch, (rows, 3 if regime == "streaming" else 35), f"panels, {regime}"
     if form.name == "cholesky":
         yield form, multiprocessors(device) + 1, (170, 170), "many"
+    if form.op.startswith("eig"):
+        yield form, 32 * multiprocessors(device) + 1, (9, 9), "many"
     if form.name == "eigvalsh":
         size = np.dtype(dtype).itemsize
         yield form, 2, ({4: 390, 8: 280, 16: 200}[size],) * 2, "reduction in a cluster"

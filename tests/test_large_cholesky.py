@@ -35,7 +35,7 @@ each_route = pytest.mark.parametrize(("dtype", "route"), TILES)
 PORTABLE = {("float32", "tiles, one product"), ("float32", "tiles")}
 
 # The largest side that stays in one block's shared memory.
-RESIDENT = {"float32": 160, "float64": 144, "complex64": 144, "complex128": 128}
+RESIDENT = {"float32": 136, "float64": 144, "complex64": 144, "complex128": 128}
 
 # The least side at which a single product of halves is allowed.
 FAST_FROM = 512
@@ -63,10 +63,11 @@ def test_the_tables_above_are_complete(kernel_backend, dtype):
     resident = LOWER.route((n, n), dtype, device)
     assert resident == f"resident {n}x{n}"
     tiled = set(large_routes(LOWER, dtype, device)) - {resident}
+    tiled -= {"warpgroups 224x224", "resident 224x224"}  # which have a test of their own
     assert tiled == {route for each, route in TILES.keys() - PORTABLE if each == dtype}
 
 
-@pytest.mark.parametrize("n", [161, 224])
+@pytest.mark.parametrize("n", [137, 224])
 def test_a_large_batch_stays_resident_for_longer(kernel_backend, n):
     batch = multiprocessors(kernel_backend.device) + 1
     routes = [LOWER.route((b, n, n), "float32", kernel_backend.device) for b in (batch - 1, batch)]
@@ -79,7 +80,7 @@ def test_other_cards_take_the_portable_routes():
     ampere = dataclasses.replace(SMALL_CARD, shared_bytes=163 * 1024)
     with ampere.activated() as backend:
         routes = set(large_routes(LOWER, "float32", backend.device))
-    assert routes - {"resident 160x160"} == {route for _, route in PORTABLE}
+    assert routes - {"resident 136x136", "resident 224x224"} == {route for _, route in PORTABLE}
 
 
 @both_triangles

@@ -58,11 +58,8 @@ struct Crew {
     return stages[turn % kStages];
   }
 
-  // For every warp of the multipliers.
-  JAXLINALG_INLINE void release_stage(unsigned turn) {
-    sync_warp();
-    if (threadIdx.x % kWarp == 0) emptied[turn % kStages].arrive();
-  }
+  // For every thread of the multipliers.
+  JAXLINALG_INLINE void release_stage(unsigned turn) { emptied[turn % kStages].arrive(); }
 };
 
 // A job's tile.

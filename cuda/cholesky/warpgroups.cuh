@@ -24,7 +24,7 @@ class WarpgroupCholesky {
     Crew& crew = Crew::shared();
     if (threadIdx.x < Crew::kStages) {
       crew.filled[threadIdx.x].reset(1);
-      crew.emptied[threadIdx.x].reset(Crew::kMultipliers / kWarp);
+      crew.emptied[threadIdx.x].reset(Crew::kMultipliers);
       if (threadIdx.x == 0) crew.tile_fetched.reset(Crew::kSolvers);
     }
     const int first = warp_index() * kWarp - Crew::kSolvers;

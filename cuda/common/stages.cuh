@@ -59,13 +59,13 @@ __device__ __forceinline__ void show_to_copies() {
 }
 
 // A barrier for whole warps of `threads` in all, some of which may pass it without waiting. Its
-// name is a number from 1 to 15.
+// name is a number from 1 to 15. The warps may be at different instructions.
 __device__ __forceinline__ void sync_at(int name, int threads) {
-  asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
+  asm volatile("barrier.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
 }
 
 __device__ __forceinline__ void pass_by(int name, int threads) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
+  asm volatile("barrier.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
 }
 
 // All four warps of a warpgroup give up registers, or wait to get them, until each thread has this

@@ -37,7 +37,7 @@ class WarpgroupProduct {
     Shared& shared = *reinterpret_cast<Shared*>(aligned_shared_memory());
     if (threadIdx.x < kStages) {
       shared.filled[threadIdx.x].reset(kWarpgroup);
-      shared.emptied[threadIdx.x].reset(2 * kWarpgroup / kWarp);
+      shared.emptied[threadIdx.x].reset(2 * kWarpgroup);
     }
     sync_block();
     const int warp = warp_index() - kWarpgroup / kWarp;
@@ -111,10 +111,7 @@ class WarpgroupProduct {
            --steps, ++step) {
         shared.filled[step % kStages].wait(step / kStages);
         show_to_products();  // Here, and not by the writers, who have less time to spare.
-        const auto release = [&] {
-          sync_warp();
-          if (threadIdx.x % kWarp == 0) shared.emptied[step % kStages].arrive();
-        };
+        const auto release = [&] { shared.emptied[step % kStages].arrive(); };
         if (needed) {
           add_step(sums, shared.left[step % (kStages + kAhead)], first,
                    shared.split[step % kStages], release);
