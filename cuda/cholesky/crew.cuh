@@ -47,10 +47,13 @@ struct Crew {
     return *reinterpret_cast<Crew*>(aligned_shared_memory());
   }
 
-  // The solvers and the multipliers take turns, between these three.
+  // The solvers and the multipliers take turns, between these four.
   JAXLINALG_INLINE static void report_updated() { pass_by(kSlabUpdated, kSolvers + kMultipliers); }
   JAXLINALG_INLINE static void await_updated() { sync_at(kSlabUpdated, kSolvers + kMultipliers); }
-  JAXLINALG_INLINE static void meet_solved() { sync_at(kSlabSolved, kSolvers + kMultipliers); }
+  JAXLINALG_INLINE static void report_solved() { pass_by(kSlabSolved, kSolvers + kMultipliers); }
+  JAXLINALG_INLINE static void await_solved() { sync_at(kSlabSolved, kSolvers + kMultipliers); }
+
+  JAXLINALG_INLINE static void meet_solvers() { sync_at(kSolversMeet, kSolvers); }
 
   // Stages are used in turn, and each role counts the turns.
   JAXLINALG_INLINE const Stage& await_stage(unsigned turn) {

@@ -36,7 +36,7 @@ class Mover {
     copy_async(crew_.row_scales + threadIdx.x, scales + part.top, threadIdx.x < part.rows);
     copy_async(crew_.col_scales + threadIdx.x, scales + part.left, threadIdx.x < part.cols);
     if (task_.symmetrize)
-      part.upper ? part.symmetrize<kThreads>(a, crew_.tile, meet) : symmetrize(a);
+      part.upper ? part.symmetrize<kThreads>(a, crew_.tile, Crew::meet_solvers) : symmetrize(a);
     wait_for_copies();
     crew_.tile_fetched.arrive();
   }
@@ -47,7 +47,7 @@ class Mover {
     float* const factor = task_.output<float>(job_.matrix);
     if (!in_packs()) {
       part.store<kThreads>(factor, crew_.tile);
-      return meet();
+      return Crew::meet_solvers();
     }
     constexpr int kTogether = 8;
     float* target = part.address(factor, part.top + top(), part.left + col());
@@ -72,7 +72,6 @@ class Mover {
  private:
   static constexpr int kThreads = Crew::kSolvers;
 
-  JAXLINALG_INLINE static void meet() { sync_at(Crew::kSolversMeet, kThreads); }
   JAXLINALG_INLINE static int top() { return threadIdx.x / kWarp * kWarp; }
   JAXLINALG_INLINE static int col() { return threadIdx.x % kWarp * 4; }
   JAXLINALG_INLINE int rows() const { return col() < job_.part.cols ? job_.part.rows - top() : 0; }
@@ -97,7 +96,7 @@ class Mover {
     const int row = threadIdx.x, cols = row >= part.rows ? 0 : job_.on_diagonal() ? row : part.cols;
     const float* source = part.address(a, part.left, part.top + row);
     wait_for_copies();
-    meet();
+    Crew::meet_solvers();
 #pragma unroll 1
     for (int left = 0; left < cols; left += kTogether) {
       float mirror[kTogether];

@@ -35,7 +35,8 @@ class Solver {
         if (left >= job_.part.cols) break;
         if (left > 0) Crew::await_updated();
         if (warp_bottom <= first) {
-          Crew::meet_solved();
+          Crew::report_solved();
+          Crew::meet_solvers();
           continue;
         }
         SlabBlock block;
@@ -47,7 +48,7 @@ class Solver {
         block.solve(x);
         SlabRow parts[2];
         hand_over(col, x, parts);
-        Crew::meet_solved();
+        Crew::report_solved();
 
         const int below = row() - left, in_floats = col % (2 * kSlab) == 0 ? 2 * kSlab : kSlab;
 #pragma unroll
@@ -58,6 +59,7 @@ class Solver {
         }
         if (block.inverse(kSlab - 1) != block.inverse(kSlab - 1) && below == 0)
           report_failure(block);
+        Crew::meet_solvers();  // All have read the diagonal block.
         keep(col, x);
       }
     }
@@ -90,7 +92,7 @@ class Solver {
         hand_over(col, x, parts[0]);
         trailing.solve(y);
         hand_over(second, y, parts[1]);
-        Crew::meet_solved();
+        Crew::report_solved();
 
 #pragma unroll
         for (int i = 0; i < 4; ++i) pass_on(col + i / 2 * kSlab, i % 2, parts[i / 2][i % 2]);
