@@ -101,8 +101,8 @@ def _with_info(plain: Operation) -> Operation:
     )
 
 
-# XLA copies an input that it may not overwrite, which costs little only beside a large Cholesky.
-_DONATED_A = (Operand("a", rank=2, alias=0, alias_from=8192**2),)
+# XLA copies an input that it may not overwrite, which from this size on adds less than a tenth.
+_DONATED_A = (Operand("a", rank=2, alias=0, alias_from=20480**2),)
 
 CHOLESKY = Operation("cholesky", "cholesky", _DONATED_A, (_UPPER, _PRECISION), _cholesky)
 CHOLESKY_EX = _with_info(CHOLESKY)

@@ -78,7 +78,8 @@ def test_fast_precision(forward_backend, form, dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
 def test_eigh_by_ql_in_the_batches_that_take_it(kernel_backend, dtype):
-    form, batch = FORMS["eigh"], 32 * multiprocessors(kernel_backend.device) + 1
+    form, each = FORMS["eigh"], 32 if dtype == "float32" else 8
+    batch = each * multiprocessors(kernel_backend.device) + 1
     for n in (9, 16):
         routes = [form.route((b, n, n), dtype, kernel_backend.device) for b in (batch - 1, batch)]
         assert routes == ["divide and conquer 32x32", "implicit QL 16x16"]

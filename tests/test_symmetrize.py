@@ -78,7 +78,7 @@ def test_cholesky_in_place(forward_backend, upper):
 def test_a_large_donated_input_needs_no_second_buffer(device, library):
     function = (jaxlinalg if library == "jaxlinalg" else jaxlinalg.jax).cholesky
     where = jax.sharding.SingleDeviceSharding(jax.devices(device)[0])
-    a = jax.ShapeDtypeStruct((8192, 8192), "float32", sharding=where)
+    a = jax.ShapeDtypeStruct((20480, 20480), "float32", sharding=where)
     compiled = jax.jit(function, donate_argnums=0).lower(a).compile()
     memory, size = compiled.memory_analysis(), 4 * a.size
     assert memory.alias_size_in_bytes == size

@@ -9,8 +9,9 @@ namespace jaxlinalg::cuda {
 namespace {
 
 // QL does the least work, but in one long chain, which only a large batch hides.
-inline bool many(const Eigh& p, const Device& device) {
-  return p.batch > 32 * device.multiprocessors;
+template <int kEach>
+bool many(const Eigh& p, const Device& device) {
+  return p.batch > kEach * device.multiprocessors;
 }
 
 // ql_route<T, size, lanes> and resident_route<T, size, row lanes, column groups, blocks>
@@ -21,7 +22,7 @@ constexpr auto table() {
         ql_route<T, 3, 1>(),
         ql_route<T, 4, 1>(),
         ql_route<T, 8, 1>(),
-        ql_route<T, 16, 2>().when(many),
+        ql_route<T, 16, 2>().when(many<32>),
         resident_route<T, 32, 4, 8, 16>(),
         resident_route<T, 64, 4, 16, 8>(),
         resident_route<T, 128, 8, 32, 2>(),
@@ -31,7 +32,7 @@ constexpr auto table() {
     return std::array{
         ql_route<T, 4, 1>(),
         ql_route<T, 8, 2>(),
-        ql_route<T, 16, 8>().when(many),
+        ql_route<T, 16, 8>().when(many<8>),
         resident_route<T, 32, 4, 16, 8>(),
         resident_route<T, 64, 8, 16, 4>(),
         resident_route<T, 128, 8, 32>(),
