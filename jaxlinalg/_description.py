@@ -58,6 +58,8 @@ class Number(NamedTuple):
             else (numbers.Real, "a finite real number", 1.7e308)
         )
         is_number = isinstance(value, (self.type, kind))
+        if is_number and not isinstance(value, (int, float)):
+            value = float(value)  # A NumPy float32 would overflow in the comparison.
         if is_number and max(self.least, -largest) <= value <= largest:
             return float(value)
         bound = f" of at least {self.least}" if self.least > -math.inf else ""

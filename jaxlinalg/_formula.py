@@ -85,9 +85,12 @@ class Toolkit:
     def write_back(
         self, operation: Operation, operands: Sequence[Array], results: list[Array]
     ) -> list[Array]:
-        """Put updates in their operands. That is free where they are already in the same memory."""
+        """Put updates in their operands. That is free where the formula made them in place."""
         for result, operand in operation.updated.items():
-            operands[operand][...] = results[result]
+            if results[result] is not operands[operand]:
+                # From a copy, since the two may overlap. Through a fresh view, since autograd takes
+                # an old one for a leaf once its base has been updated.
+                operands[operand][...][...] = results[result] * 1
             results[result] = operands[operand]
         return results
 
@@ -97,6 +100,11 @@ def serves(operation: Operation, signature: Signature, device: str) -> bool:
     if operation.formula is None:
         return False
     return signature.is_empty or _backends.runs_formula(operation, device)
+
+
+def _reshaped(x: Array, shape: tuple[int, ...]) -> Array:
+    """`x` itself if it has the shape, so that an update in place is recognised as one."""
+    return x if tuple(x.shape) == shape else x.reshape(shape)
 
 
 def evaluate(
@@ -120,10 +128,10 @@ def evaluate(
         if rank < len(batch):
             x = x.reshape(batch[:rank] + (1,) * (len(batch) - rank) + item.shape)
             x = toolkit.xp.broadcast_to(x, batch + item.shape)
-        flat.append(x.reshape((math.prod(batch), *item.shape)))
+        flat.append(_reshaped(x, (math.prod(batch), *item.shape)))
     found = operation.formula(toolkit, *operation.spread(flat), **operation.named(options))
     results = [
-        toolkit.astype(x, item.dtype).reshape(shape)
+        _reshaped(toolkit.astype(x, item.dtype), shape)
         for x, item, shape in zip(found, signature.results, shapes, strict=True)
     ]
     return toolkit.write_back(operation, operands, results)

@@ -1,6 +1,7 @@
 """What the descriptions in this package share, and the way from a public function to the bridge."""
 
 import itertools
+import numbers
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
@@ -97,7 +98,13 @@ class Function:
         placement = {"device": like.device} if framework == "torch" else {}
         if isinstance(values, (tuple, list)):
             parts = [self._to_array(name, value, like) for value in values]
+            if any(part.shape != parts[0].shape for part in parts):
+                raise ValueError(
+                    f"{self.operation}: needs entries of one shape in {name}; got {values!r}"
+                )
             return xp.stack(parts) if parts else xp.zeros((0,), dtype=xp.int32, **placement)
+        if getattr(values, "dtype", None) == xp.int32 and not isinstance(values, numbers.Integral):
+            return values
         if not isinstance(values, int) or not -MAX_INT32 - 1 <= values <= MAX_INT32:
             raise ValueError(f"{self.operation}: needs int32 values in {name}; got {values!r}")
         return xp.full((), values, dtype=xp.int32, **placement)

@@ -53,7 +53,8 @@ def rotate(
         a, b = x[..., 0 : 2 * pairs : 2], x[..., 1 : 2 * pairs : 2]
     turned = [a * cos - b * sin, b * cos + a * sin]
     if inv_freq is not None:
-        still = (inv_freq == 0)[:, None, None]
+        # A finite pair comes through a zero angle unchanged, and keeps its derivative.
+        still = (inv_freq == 0)[:, None, None] & ~(xp.isfinite(a) & xp.isfinite(b))
         turned = [xp.where(still, a, turned[0]), xp.where(still, b, turned[1])]
     if interleaved:
         turned = [xp.stack(turned, -1).reshape((*x.shape[:-1], 2 * pairs))]

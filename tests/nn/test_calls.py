@@ -205,3 +205,29 @@ def test_more_than_two_billion_elements(gpu, op):
 def test_the_sanitizers_driver(kernel_backend, capsys):
     sanitize.main(["--device", kernel_backend.device, "--ops", "weighted_sum"])
     assert capsys.readouterr().out.count(" ok\n") > 1
+
+
+@pytest.mark.parametrize("differentiated", [False, True])
+@pytest.mark.parametrize("batch", [(1,), (1, 1)])
+def test_caches_that_are_strided_views_of_one_buffer(batch, differentiated):
+    buffer = torch.zeros(2, *batch, 8, 2, 4)
+    k = torch.ones(*batch, 1, 2, 4, requires_grad=differentiated)
+    caches = nn.kv_append(buffer[0, ..., :3, :, :], buffer[1, ..., :3, :, :], k, 2 * k, 1)
+    assert buffer.sum((-2, -1)).flatten().tolist() == [0, 8, *[0] * 7, 16, *[0] * 6]
+    if differentiated:
+        assert (torch.autograd.grad(sum(x.sum() for x in caches), k)[0] == 3).all()
+
+
+def test_a_zero_frequency_has_a_derivative():
+    def loss(frequencies):
+        return nn.rope(jnp.ones((1, 1, 1, 4)), [[5]], inv_freq=frequencies)[0, 0, 0, 0]
+
+    assert jax.grad(loss)(jnp.array([0.0, 0.5]))[0] == -5
+
+
+def test_a_span_of_device_scalars():
+    x, span = torch.arange(12.0).reshape(3, 4), torch.tensor([0, 1], dtype=torch.int32)
+    got, expected = (nn.softmax(x, causal_offset=0, span=s) for s in (tuple(span), span))
+    assert torch.equal(got, expected)
+    with pytest.raises(ValueError, match=r"argmax.*one shape in banned"):
+        nn.argmax(x[:2], banned=[[1], [1, 2]])
