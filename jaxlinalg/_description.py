@@ -185,12 +185,15 @@ class Operation:
             batches, items = self._split(arrays, default_float)
             results = self.results(self.spread(items), self.named(options))
         except (TypeError, ValueError) as error:
-            got = ", ".join(
-                f"{operand.name} of shape {shape} and dtype {dtype}"
-                for operand, (shape, dtype) in zip(self.operands, arrays, strict=True)
-            )
-            raise type(error)(f"{self}: {error}; got {got}") from None
+            raise type(error)(f"{self}: {error}; got {self.described(arrays)}") from None
         return Signature(batches[0], items, results, encoded, tuple(map(len, batches)))
+
+    def described(self, arrays: Sequence[Spec]) -> str:
+        """The operands, as an error message names them."""
+        return ", ".join(
+            f"{operand.name} of shape {shape} and dtype {dtype}"
+            for operand, (shape, dtype) in zip(self.operands, arrays, strict=True)
+        )
 
     def _split(
         self, arrays: Sequence[Spec], default_float: str

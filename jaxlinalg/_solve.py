@@ -49,13 +49,7 @@ def conform(
     return [a.reshape(own + tuple(a.shape[-2:])), xp.broadcast_to(b, batch + tuple(b.shape[-2:]))]
 
 
-def folded(
-    operation: Operation,
-    xp: Any,
-    a: Array,
-    b: Array,
-    options: Options,
-) -> Array:
+def folded(operation: Operation, xp: Any, a: Array, b: Array, options: Options) -> Array:
     """Solve with all the right-hand sides that share a matrix side by side."""
     rank, n = b.ndim - 2, a.shape[-1]
     shared = tuple(axis for axis in range(rank) if a.shape[axis] != b.shape[axis])
@@ -83,7 +77,6 @@ def _folded_on_shards(operation: Operation, xp: Any, a: Array, b: Array, options
 
 
 def _described(operation: Operation, *arrays: Array) -> str:
-    return ", ".join(
-        f"{o.name} of shape {tuple(x.shape)} and dtype {str(x.dtype).removeprefix('torch.')}"
-        for o, x in zip(operation.operands, arrays, strict=True)
+    return operation.described(
+        [Spec(tuple(x.shape), str(x.dtype).removeprefix("torch.")) for x in arrays]
     )
