@@ -18,6 +18,11 @@ class Spec(NamedTuple):
     dtype: str  # as NumPy spells it
 
 
+def dtype_name(dtype: Any) -> str:
+    """Any framework's dtype or scalar type, as NumPy spells it."""
+    return dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
+
+
 class Choice(NamedTuple):
     """An option with a fixed set of values. The kernel gets the value's position."""
 

@@ -3,6 +3,7 @@
 import math
 from typing import TYPE_CHECKING, Any
 
+from jaxlinalg._description import dtype_name
 from jaxlinalg._dispatch import framework
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def to_jax(x: Any) -> "jax.Array":
     result: jax.Array = x
     if source == "jax":
         return result
-    name = str(x.dtype).removeprefix("torch.") if source == "torch" else x.dtype.name
+    name = dtype_name(x.dtype) if source == "torch" else x.dtype.name
     if name in ("float64", "complex128", "int64", "uint64"):
         narrowed = jax.dtypes.canonicalize_dtype(np.dtype(name)).name
         if narrowed != name:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from jaxlinalg import _backends
-from jaxlinalg._description import Choice, Spec
+from jaxlinalg._description import Choice, Spec, dtype_name
 
 _NAME = "jaxlinalg._product"
 _TRIANGLES = ("full", "lower", "upper", "unit_lower")  # in the order of core/problems.h
@@ -66,7 +66,7 @@ def prepare(
         "scratch": 0 if scratch is None else scratch.nbytes // (batch * result.itemsize),
     }
     arrays = [left.matrices, right.matrices, result]
-    items = [Spec(tuple(x.shape[1:]), str(result.dtype).removeprefix("torch.")) for x in arrays]
+    items = [Spec(tuple(x.shape[1:]), dtype_name(result.dtype)) for x in arrays]
     launch: _backends.Launch = _backends.load(result.device.type, _NAME).Launch(
         _NAME, "product", batch, items[:2], items[2:], options
     )

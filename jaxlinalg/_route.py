@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jaxlinalg import _backends
-from jaxlinalg._description import Choice, Spec
+from jaxlinalg._description import Choice, Spec, dtype_name
 from jaxlinalg._operations import HOUSEHOLDER_PRODUCT, OPERATIONS
 
 
@@ -29,10 +29,10 @@ def route(
     operation = OPERATIONS[name]
     _backends.load(str(device), "jaxlinalg.route")
     sides = _shape(shape)
-    dtype_name, default_float = _dtype_names(dtype)
-    arrays = [Spec(sides, dtype_name)]
+    given, default_float = _dtype_names(dtype)
+    arrays = [Spec(sides, given)]
     if operation is HOUSEHOLDER_PRODUCT:
-        arrays.append(Spec((*sides[:-2], min(sides[-2:], default=0)), dtype_name))
+        arrays.append(Spec((*sides[:-2], min(sides[-2:], default=0)), given))
     elif len(operation.operands) == 2:  # A solve's route does not depend on its right-hand sides.
         arrays.append(arrays[0])
     choices = [o for o in operation.options if isinstance(o, Choice)]
@@ -60,9 +60,7 @@ def _dtype_names(dtype: Any) -> tuple[str, str]:
 
     torch = sys.modules.get("torch")
     if torch and isinstance(dtype, torch.dtype):
-        return str(dtype).removeprefix("torch."), str(torch.get_default_dtype()).removeprefix(
-            "torch."
-        )
+        return dtype_name(dtype), dtype_name(torch.get_default_dtype())
     if isinstance(dtype, str) and dtype == "bfloat16":  # NumPy alone does not know it.
         return dtype, "float64"
     try:

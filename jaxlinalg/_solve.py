@@ -4,7 +4,7 @@ import math
 import sys
 from typing import Any
 
-from jaxlinalg._description import Operation, Options, Spec
+from jaxlinalg._description import Operation, Options, Spec, dtype_name
 from jaxlinalg._dispatch import call, framework
 from jaxlinalg._namespace import Array
 
@@ -29,7 +29,7 @@ def conform(
     operation: Operation, xp: Any, a: Array, b: Array, dtype: Any, options: Options
 ) -> list[Array]:
     """Check a call. `b` gets the whole batch, and `a` as many dimensions, which may be 1."""
-    name = str(dtype).removeprefix("torch.")
+    name = dtype_name(dtype)
     if name in ("float16", "bfloat16"):  # An integer operand must not pass through these.
         dtype = xp.float32
     operation.encode(options)
@@ -77,6 +77,4 @@ def _folded_on_shards(operation: Operation, xp: Any, a: Array, b: Array, options
 
 
 def _described(operation: Operation, *arrays: Array) -> str:
-    return operation.described(
-        [Spec(tuple(x.shape), str(x.dtype).removeprefix("torch.")) for x in arrays]
-    )
+    return operation.described([Spec(tuple(x.shape), dtype_name(x.dtype)) for x in arrays])

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from jaxlinalg import _backends, _formula
-from jaxlinalg._description import Operation, Options, Shape, Signature, Spec
+from jaxlinalg._description import Operation, Options, Shape, Signature, Spec, dtype_name
 from jaxlinalg._torch_toolkit import TOOLKIT
 
 _EXCHANGE_API = getattr(Tensor, "__dlpack_c_exchange_api__", None)
@@ -50,7 +50,7 @@ def run(operation: Operation, operands: Sequence[Tensor], options: Options) -> l
             return evaluate(operation, signature, operands, options)
         if signature.is_empty or device.type == "meta":
             return signature.empty_results(torch, device=device)
-        if [_name(x.dtype) for x in operands] != [item.dtype for item in signature.operands]:
+        if [dtype_name(x.dtype) for x in operands] != [item.dtype for item in signature.operands]:
             return run(operation, convert(operands, signature), options)
         if len(_prepared) >= _MAX_PREPARED:
             _prepared.clear()
@@ -105,8 +105,8 @@ def check(operation: Operation, operands: Sequence[Tensor], options: Options) ->
     if any(x.device != operands[0].device for x in operands):
         got = " and ".join(str(x.device) for x in operands)
         raise ValueError(f"{operation}: needs its tensors on the same device; got {got}")
-    specs = [Spec(tuple(x.shape), _name(x.dtype)) for x in operands]
-    return operation.check(specs, options, _name(torch.get_default_dtype()))
+    specs = [Spec(tuple(x.shape), dtype_name(x.dtype)) for x in operands]
+    return operation.check(specs, options, dtype_name(torch.get_default_dtype()))
 
 
 def convert(operands: Sequence[Tensor], signature: Signature) -> list[Tensor]:
@@ -166,7 +166,3 @@ def _start_within_thread_count(
         start(arrays)
     finally:
         set_limit(0)
-
-
-def _name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")

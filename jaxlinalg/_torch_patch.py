@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from jaxlinalg import torch as drop_in
-from jaxlinalg._description import Options, Spec
+from jaxlinalg._description import Options, Spec, dtype_name
 from jaxlinalg._operations import OPERATIONS
 from jaxlinalg._patch import Function, Substitution, is_served
 from jaxlinalg._torch_adapter import PLAIN_TYPES
@@ -40,7 +40,7 @@ def forget_traces() -> None:
 
 
 def _is_served(name: str, items: Sequence[Any], options: Options, device: str) -> bool:
-    specs = tuple(Spec(tuple(shape), str(dtype).removeprefix("torch.")) for shape, dtype in items)
+    specs = tuple(Spec(tuple(shape), dtype_name(dtype)) for shape, dtype in items)
     return is_served(name, specs, (*options, "full"), device)
 
 

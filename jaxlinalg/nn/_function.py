@@ -36,13 +36,6 @@ def flag(name: str) -> Choice:
     return Choice(name, (False, True))
 
 
-def dtype_name(dtype: Any) -> Any:
-    """The value of the option DTYPE for any framework's dtype."""
-    if dtype is None:
-        return None
-    return getattr(dtype, "__name__", None) or str(dtype).removeprefix("torch.")
-
-
 class _Accepted:
     def __init__(self, name: str, dtypes: tuple[str, ...], converted: str | None = None) -> None:
         self.name, self.dtypes, self.converted = name, dtypes, converted

@@ -2,7 +2,7 @@
 
 from typing import Any, Generic, NamedTuple
 
-from jaxlinalg._description import Operation, Spec
+from jaxlinalg._description import Operation, Spec, dtype_name
 from jaxlinalg._formula import Toolkit
 from jaxlinalg.nn._function import MAX_INT32, Array, Function, Items, Named, integers, tensor
 
@@ -28,7 +28,7 @@ def append(tk: Toolkit, cache: Any, new: Any, start: Any) -> Any:
     first = (start % capacity - (capacity - lost % capacity)) % capacity
     slots = (first[:, None] - capacity + tk.arange(tokens - lost, cache)) % capacity
     old = tk.get_rows(cache, slots)
-    new = tk.astype(new[:, lost:], str(cache.dtype).removeprefix("torch."))
+    new = tk.astype(new[:, lost:], dtype_name(cache.dtype))
     return tk.set_rows(cache, slots, tk.xp.where(start[:, None, None, None] < 0, old, new))
 
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from jaxlinalg._description import Number, Operation, Spec
+from jaxlinalg._description import Number, Operation, Spec, dtype_name
 from jaxlinalg._formula import Toolkit
-from jaxlinalg.nn._function import DTYPE, Array, Function, Items, Named, dtype_name, flag, tensor
+from jaxlinalg.nn._function import DTYPE, Array, Function, Items, Named, flag, tensor
 
 EPS = Number("eps", float, least=0)
 
@@ -54,5 +54,6 @@ def rms_norm(
 
     `round_normalized` rounds to bfloat16 before the weight is applied, as some models do.
     """
-    y: Array = RMS_NORM((x, weight), (eps, dtype_name(dtype), round_normalized))[0]
+    name = None if dtype is None else dtype_name(dtype)
+    y: Array = RMS_NORM((x, weight), (eps, name, round_normalized))[0]
     return y

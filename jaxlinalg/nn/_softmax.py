@@ -3,18 +3,9 @@
 import math
 from typing import Any
 
-from jaxlinalg._description import Operation, Spec
+from jaxlinalg._description import Operation, Spec, dtype_name
 from jaxlinalg._formula import Toolkit
-from jaxlinalg.nn._function import (
-    DTYPE,
-    Array,
-    Function,
-    Items,
-    Named,
-    dtype_name,
-    integers,
-    tensor,
-)
+from jaxlinalg.nn._function import DTYPE, Array, Function, Items, Named, integers, tensor
 
 _LOWEST_FLOAT32 = -(2 - 2**-23) * 2.0**127
 
@@ -83,9 +74,10 @@ def softmax(
     so is a row that sees nothing above −∞. These three are int32, for the whole batch or for each
     index of its first dimensions.
     """
+    options = (None if dtype is None else dtype_name(dtype),)
     y: Array
     if causal_offset is None:
-        (y,) = SOFTMAX((x, length), (dtype_name(dtype),))
+        (y,) = SOFTMAX((x, length), options)
     else:
-        (y,) = CAUSAL_SOFTMAX((x, length, causal_offset, span), (dtype_name(dtype),))
+        (y,) = CAUSAL_SOFTMAX((x, length, causal_offset, span), options)
     return y
