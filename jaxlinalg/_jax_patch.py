@@ -12,7 +12,7 @@ from jax.extend.backend import backends
 from jaxlinalg import jax as drop_in
 from jaxlinalg._description import Spec
 from jaxlinalg._namespace import adjoint
-from jaxlinalg._patch import Substitution, is_served
+from jaxlinalg._substitution import Substitution, is_served
 
 disguise = functools.update_wrapper
 forget_traces = jax.clear_caches

@@ -14,10 +14,10 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jaxlinalg import _derivatives, _jax_adapter
+from jaxlinalg._broadcast import conform, folded
 from jaxlinalg._description import Operation, Options
 from jaxlinalg._jax_namespace import NAMESPACE, standard_promotion
 from jaxlinalg._jax_sharding import align, may_be_partitioned, vary_alike
-from jaxlinalg._solve import conform, folded
 
 _primitive = Primitive("jaxlinalg_solve")
 

@@ -1,50 +1,12 @@
 """`patch()`: makes the frameworks' own linear algebra call jaxlinalg."""
 
-import functools
 import importlib
 import importlib.util
 import threading
-from collections.abc import Callable
 from types import ModuleType
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-from jaxlinalg import _backends
-from jaxlinalg._derivatives import fuller_call
-from jaxlinalg._description import Options, Spec
-from jaxlinalg._operations import OPERATIONS
-
-Function = Callable[..., Any]
-
-
-class Substitution(NamedTuple):
-    module: ModuleType
-    name: str
-    replacement: Function
-    # Takes the original's arguments, and says whether the replacement serves them.
-    accepts: Callable[..., bool]
-
-
-@functools.lru_cache(maxsize=4096)
-def is_served(name: str, items: tuple[Spec, ...], options: Options, device: str) -> bool:
-    """Whether the back end has kernels for a batch of these items, and for their derivative.
-
-    What the frameworks refuse, such as half precision, is left to them to refuse.
-    """
-    operation = OPERATIONS[name]
-    if device not in ("cpu", "cuda") or not _backends.is_built(device):
-        return False
-    try:
-        signature = operation.check(items, options)
-        if signature.operands != items or signature.is_empty:
-            return False
-        _backends.plan(operation, signature, device)
-    except (TypeError, ValueError, NotImplementedError):
-        return False
-    fuller = fuller_call(operation, options)
-    return fuller is None or is_served(fuller[0].name, items, fuller[1], device)
-
-
-_backends.cache_clearers.append(is_served.cache_clear)
+from jaxlinalg._substitution import Function, Substitution
 
 _lock = threading.Lock()
 _depth = 0  # How many starts have not been stopped.

@@ -278,7 +278,7 @@ class TestPatch:
             assert not kernels
             torch.linalg.cholesky(torch.eye(3))
             assert kernels
-        jaxlinalg._patch.is_served.cache_clear()
+        jaxlinalg._substitution.is_served.cache_clear()
 
     @pytest.mark.parametrize("n", [100, 300])
     def test_any_size_works_on_the_kernels(self, kernel_backend, n):
