@@ -6,17 +6,14 @@ replayed as the position advances, and as the ring cache wraps around. The weigh
 Run it with `python examples/decode.py`. It uses the GPU if there is one.
 """
 
-import os
 import sys
 from typing import Any
-
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs memory too.
 
 import jax
 import numpy as np
 import torch
+from common import choose_device
 
-import jaxlinalg
 from jaxlinalg import nn
 
 Arrays = dict[str, Any]
@@ -101,14 +98,6 @@ def random_model() -> tuple[Arrays, Arrays]:
         "v_cache": np.full(cache, np.nan, np.float32),
     }
     return {name: x.astype(np.float32) for name, x in weights.items()}, state
-
-
-def choose_device(framework_sees_gpu: bool) -> str:
-    try:
-        jaxlinalg.route("qr", (1, 1), "float32", device="cuda")
-    except RuntimeError:  # built without CUDA
-        return "cpu"
-    return "cuda" if framework_sees_gpu else "cpu"
 
 
 def main() -> int:

@@ -83,6 +83,14 @@ def framework(request, device):
 
 
 @pytest.fixture
+def restore_x64():
+    """The benchmark sets this switch for the whole process."""
+    before = jax.config.jax_enable_x64
+    yield
+    jax.config.update("jax_enable_x64", before)
+
+
+@pytest.fixture
 def kernels(monkeypatch):
     """The names of the kernels planned so far. Every launch, and every lowering, needs a plan."""
     planned, outputs = set(), _backends.outputs

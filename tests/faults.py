@@ -5,6 +5,23 @@ import numpy as np
 from tests.checks import same_bits
 
 
+def non_finite_faults(form, shape, dtype):
+    read = [tuple(place) for place in np.argwhere(form.reads(shape)).tolist()]
+    if not read:
+        return []
+    corners = {read[0], read[len(read) // 2], read[-1], max(read, key=lambda p: abs(p[0] - p[1]))}
+    faults = []
+    for place in sorted(corners):
+        values = [np.nan, np.inf, -np.inf]
+        if dtype.startswith("complex") and not (form.square and place[0] == place[1]):
+            values += [complex(1, np.nan), complex(1, np.inf)]
+        info = max(place) + 1 if form.op == "cholesky" else 1
+        faults += [(0, place, value, info) for value in values]
+    if form.op == "householder_product":
+        faults += [(1, 0, np.nan, 1), (1, min(shape) - 1, np.inf, 1)]
+    return faults
+
+
 def plant(backend, form, operands, faults):
     """Complaints about a batch whose odd matrices each get one of the `faults`.
 

@@ -20,12 +20,7 @@ from benchmarks.record import read_run
 from benchmarks.suites import SUITES, suite_cases
 from benchmarks.verdict import judge
 
-
-@pytest.fixture(autouse=True)
-def restore_x64():
-    before = jax.config.jax_enable_x64
-    yield
-    jax.config.update("jax_enable_x64", before)
+pytestmark = pytest.mark.usefixtures("restore_x64")
 
 
 def solved(op, dtype):

@@ -7,9 +7,8 @@ import pytest
 import jaxlinalg.jax
 from jaxlinalg import _backends
 from tests.checks import assert_no, assert_same_bits
-from tests.faults import plant
+from tests.faults import non_finite_faults, plant
 from tests.forms import FORMS, PLAIN_FORMS
-from tests.test_failure import non_finite_faults
 
 MODULE = _backends.load("cpu")
 

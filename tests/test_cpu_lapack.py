@@ -6,10 +6,9 @@ import pytest
 
 import jaxlinalg.jax
 from tests.checks import assert_no, assert_same_bits
-from tests.faults import plant
+from tests.faults import non_finite_faults, plant
 from tests.forms import FORMS
 from tests.shapes import SMALL
-from tests.test_failure import non_finite_faults
 
 
 def shapes(form, dtype):

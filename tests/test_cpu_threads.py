@@ -1,11 +1,11 @@
 """How many threads a CPU call starts, each case in a new process."""
 
 import os
-import subprocess
-import sys
 import textwrap
 
 import pytest
+
+from tests.programs import python
 
 PRELUDE = """
 import os
@@ -29,10 +29,7 @@ needs_two_cores = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="n
 
 def output(script, **variables):
     environment = {k: v for k, v in os.environ.items() if k != "OMP_NUM_THREADS"} | variables
-    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(script)]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.split()
+    return python("-c", PRELUDE + textwrap.dedent(script), env=environment, timeout=120).split()
 
 
 def test_tensors_follow_torch_and_arrays_the_environment():

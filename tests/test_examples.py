@@ -2,7 +2,7 @@
 
 import re
 
-from tests.test_programs import python
+from tests.programs import python
 
 
 def numbers(pattern, output):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.checks import assert_no
-from tests.faults import plant
+from tests.faults import non_finite_faults, plant
 from tests.forms import FORMS
 
 
@@ -14,23 +14,6 @@ def plant_some(backend, form, dtype, shape, faults):
     faults = [faults[index] for index in order[: backend.affordable(shape, len(faults))]]
     operands = form.random(2 * len(faults) + 1, shape, dtype)
     return plant(backend, form, operands, faults)
-
-
-def non_finite_faults(form, shape, dtype):
-    read = [tuple(place) for place in np.argwhere(form.reads(shape)).tolist()]
-    if not read:
-        return []
-    corners = {read[0], read[len(read) // 2], read[-1], max(read, key=lambda p: abs(p[0] - p[1]))}
-    faults = []
-    for place in sorted(corners):
-        values = [np.nan, np.inf, -np.inf]
-        if dtype.startswith("complex") and not (form.square and place[0] == place[1]):
-            values += [complex(1, np.nan), complex(1, np.inf)]
-        info = max(place) + 1 if form.op == "cholesky" else 1
-        faults += [(0, place, value, info) for value in values]
-    if form.op == "householder_product":
-        faults += [(1, 0, np.nan, 1), (1, min(shape) - 1, np.inf, 1)]
-    return faults
 
 
 def test_a_non_finite_entry_fails_only_its_matrix(forward_backend, form, dtype):

@@ -1,24 +1,13 @@
 """The commands that people run: the demo, the self-check, the benchmark, the sanitizer's driver."""
 
 import re
-import subprocess
-import sys
-from pathlib import Path
 
-import jax
 import pytest
 
 import jaxlinalg
 from benchmarks.__main__ import main as benchmark
 from tests import sanitize
-
-ROOT = Path(__file__).parents[1]
-
-
-def python(*arguments):
-    done = subprocess.run([sys.executable, *arguments], cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+from tests.programs import python
 
 
 def test_the_demo():
@@ -62,13 +51,8 @@ def test_the_sanitizers_driver(kernel_backend, capsys):
     assert len(set(lines)) == len(lines) > 1
 
 
+@pytest.mark.usefixtures("restore_x64")
 class TestBenchmark:
-    @pytest.fixture(autouse=True)
-    def restore_x64(self):
-        before = jax.config.jax_enable_x64
-        yield
-        jax.config.update("jax_enable_x64", before)
-
     def test_times_and_checks_every_library(self, capsys):
         ops = ["cholesky", "qr", "geqrf", "eigh", "eigvalsh"]
         assert benchmark(["--device", "cpu", "--ops", *ops, "--cases", "8x5", "4x6x3:c128"]) == 0

@@ -1,8 +1,6 @@
 """The operators under PyTorch's compiler, exporter, function transforms and own checkers."""
 
 import io
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -11,6 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 import jaxlinalg
 from jaxlinalg._operations import OPERATIONS
+from tests.programs import python
 from tests.smooth import MAIN, SMOOTH, definite, gaussian
 
 each_rule = pytest.mark.parametrize("smooth", MAIN, ids=str)
@@ -133,8 +132,7 @@ def test_the_first_call_of_all_may_be_compiled():
         "f = lambda a: jaxlinalg.matrix_function(a, torch.sqrt).sum(); "
         "print(torch.compile(f, fullgraph=True, backend='eager')(4 * torch.eye(3)).item())"
     )
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.stdout.strip() == "6.0", done.stderr
+    assert python("-c", script).strip() == "6.0"
 
 
 @pytest.mark.gpu
