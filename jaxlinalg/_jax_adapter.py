@@ -23,6 +23,7 @@ from jaxlinalg._jax_sharding import (
     on_each_shard,
     partitioning,
 )
+from jaxlinalg._jax_symbolic import is_symbolic, least, require_fixed_items
 
 # JAX's names for a device in its lowering tables, and in XLA's registry of handlers.
 _PLATFORMS = {"cpu": "cpu", "cuda": "CUDA"}
@@ -73,6 +74,8 @@ def _primitive(operation: Operation) -> Primitive:
 
 
 def check(operation: Operation, arrays: Sequence[Any], options: Options) -> Signature:
+    if operation.formula is None:  # A formula may take what its kernel does not.
+        require_fixed_items(operation, arrays)
     specs = [Spec(x.shape, x.dtype.name) for x in arrays]
     return operation.check(specs, options, jnp.result_type(float).name)
 
@@ -138,7 +141,7 @@ def _differentiate(
     results = _primitive(operation).bind(*operands, options=options, hermitian=hermitian)
     changes = [ad.Zero(jax.typeof(x).to_tangent_aval()) for x in results]
     given = [None if isinstance(t, ad.Zero) else t for t in tangents]
-    if any(t is not None for t in given) and all(x.size for x in operands):
+    if any(t is not None for t in given) and all(0 not in x.shape for x in operands):
         rule = _derivatives.rule(operation)
         formula = rule.push if hermitian else rule.jvp
         with standard_promotion():
@@ -164,8 +167,7 @@ def _lower(
     if signature.is_empty:
         constants = mlir.lower_fun(lambda *_: signature.empty_results(jnp), multiple_results=True)
         return list(constants(context, *operands))
-    batch_rank = len(signature.batch)
-    shares = min(signature.batch_ranks) < batch_rank
+    shares = min(signature.batch_ranks) < len(signature.batch)
     if (shares or operation.updated) and may_be_partitioned(context):
         # XLA splits a custom call only if all of its arrays have the batch's dimensions, and then
         # forgets its aliases. Where the types say how it is split, XLA need not.
@@ -175,7 +177,23 @@ def _lower(
             split = functools.partial(_jax_formula.on_repeated, whole, signature)
         if split is not None:
             return list(mlir.lower_fun(split, multiple_results=True)(context, *operands))
-    launch = _backends.plan(operation, signature, device)
+    return _custom_call(operation, signature, device, context, operands, splittable=not shares)
+
+
+def _custom_call(
+    operation: Operation,
+    signature: Signature,
+    device: str,
+    context: Any,
+    operands: Sequence[Any],
+    *,
+    splittable: bool,
+) -> Sequence[Any]:
+    require_fixed_items(operation, context.avals_in)
+    launch = _backends.plan(operation, least(signature), device)
+    batch_rank = len(signature.batch)
+    if any(is_symbolic(x.shape) for x in context.avals_in):
+        splittable = False  # A sharding rule states every size.
     outputs = [
         batched_like(context.avals_in[0], batch_rank, array)
         for array in _backends.outputs(signature, launch)
@@ -188,7 +206,7 @@ def _lower(
             for i, o in enumerate(operation.operands)
             if o.alias is not None and math.prod(signature.operands[i].shape) >= o.alias_from
         },
-        extra_attributes={} if shares else partitioning(context.avals_in, outputs, batch_rank),
+        extra_attributes=partitioning(context.avals_in, outputs, batch_rank) if splittable else {},
     )
     declared = operation.spread(operation.operands)
     updated = {o.alias: i for i, o in enumerate(declared) if o and o.in_place}

@@ -11,6 +11,7 @@ from jax.extend.backend import backends
 
 from jaxlinalg import jax as drop_in
 from jaxlinalg._description import Spec
+from jaxlinalg._jax_symbolic import is_symbolic
 from jaxlinalg._namespace import adjoint
 from jaxlinalg._substitution import Substitution, is_served
 
@@ -21,7 +22,7 @@ forget_traces = jax.clear_caches
 def _serves(name: str, a: Any, *options: Any) -> bool:
     if not isinstance(a, (jax.Array, np.ndarray)):
         return False
-    if not all(isinstance(side, int) for side in a.shape):  # as in a polymorphic export
+    if is_symbolic(a.shape):
         return False
     dtype = jax.typeof(a).dtype
     if jnp.isdtype(dtype, ("bool", "integral")):

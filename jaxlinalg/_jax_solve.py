@@ -18,6 +18,7 @@ from jaxlinalg._broadcast import conform, folded
 from jaxlinalg._description import Operation, Options
 from jaxlinalg._jax_namespace import NAMESPACE, standard_promotion
 from jaxlinalg._jax_sharding import align, may_be_partitioned, vary_alike
+from jaxlinalg._jax_symbolic import require_fixed_items
 
 _primitive = Primitive("jaxlinalg_solve")
 
@@ -30,6 +31,7 @@ def solve(operation: Operation, a: jax.Array, b: jax.Array, options: Options) ->
 
 @functools.partial(jax.jit, static_argnames=("operation", "options"), inline=True)
 def _jitted(a: jax.Array, b: jax.Array, *, operation: Operation, options: Options) -> Any:
+    require_fixed_items(operation, [a, b])
     a, b = conform(operation, jnp, a, b, jnp.result_type(a, b), options)
     dtype = _jax_adapter.check(operation, [a, a], options).operands[0].dtype
     return _bind(a.astype(dtype), b.astype(dtype), operation=operation, options=options)
