@@ -45,6 +45,7 @@ def _jitted(
     operation: Operation, options: Options, hermitian: bool
 ) -> Callable[..., Sequence[jax.Array]]:
     """Under `jit`, an eager call runs the checks only once for each shape."""
+    operation.encode(options)  # A refused 2.0 must not be kept, since it equals a valid 2.
 
     def traced(*operands: jax.Array) -> Sequence[jax.Array]:
         signature = check(operation, operands, options)

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import jaxlinalg
+from jaxlinalg import nn
 from tests.forms import PLAIN_FORMS
 
 each_op = pytest.mark.parametrize("form", PLAIN_FORMS, ids=str)
@@ -76,6 +77,12 @@ def test_numpy_dtypes_that_no_kernel_takes(dtype):
 def test_not_an_array(thing):
     with pytest.raises(TypeError, match=rf"cholesky.*{type(thing).__name__}"):
         jaxlinalg.cholesky(thing)
+
+
+def test_a_refused_option_does_not_spoil_an_equal_one_that_is_valid() -> None:
+    with pytest.raises(ValueError, match="freqs must be an integer"):
+        nn.fourier_features(jnp.ones(3), freqs=17.0)
+    assert nn.fourier_features(jnp.ones(3), freqs=17).shape == (3 + 2 * 3 * 17,)
 
 
 def test_a_sparse_tensor():
