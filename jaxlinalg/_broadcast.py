@@ -8,10 +8,9 @@ from jaxlinalg._dispatch import call
 from jaxlinalg._namespace import Array
 
 
-def conform(
-    operation: Operation, xp: Any, a: Array, b: Array, dtype: Any, options: Options
-) -> list[Array]:
+def conform(operation: Operation, xp: Any, a: Array, b: Array, options: Options) -> list[Array]:
     """Check a call. `b` gets the whole batch, and `a` as many dimensions, which may be 1."""
+    dtype = _common_dtype(operation, xp, a, b)
     name = dtype_name(dtype)
     if name in ("float16", "bfloat16"):  # An integer operand must not pass through these.
         dtype = xp.float32
@@ -45,6 +44,18 @@ def folded(operation: Operation, xp: Any, a: Array, b: Array, options: Options) 
     joined = moved.reshape(batch + ((n, vectors) if left else (vectors, n)))
     (x,) = call(operation, (a.reshape((*batch, n, n)), joined), options)
     return xp.moveaxis(x.reshape(moved.shape), places, shared)
+
+
+def _common_dtype(operation: Operation, xp: Any, a: Array, b: Array) -> Any:
+    try:
+        # Only JAX's arrays, not their dtypes, know whether their types are weak.
+        if xp.__name__ == "jax.numpy":
+            return xp.result_type(a, b)
+        return xp.promote_types(a.dtype, b.dtype)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise TypeError(
+            f"{operation}: needs dtypes that promote to one; got {_described(operation, a, b)}"
+        ) from error
 
 
 def _described(operation: Operation, *arrays: Array) -> str:

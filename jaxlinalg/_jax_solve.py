@@ -32,7 +32,7 @@ def solve(operation: Operation, a: jax.Array, b: jax.Array, options: Options) ->
 @functools.partial(jax.jit, static_argnames=("operation", "options"), inline=True)
 def _jitted(a: jax.Array, b: jax.Array, *, operation: Operation, options: Options) -> Any:
     require_fixed_items(operation, [a, b])
-    a, b = conform(operation, jnp, a, b, jnp.result_type(a, b), options)
+    a, b = conform(operation, jnp, a, b, options)
     dtype = _jax_adapter.check(operation, [a, a], options).operands[0].dtype
     return _bind(a.astype(dtype), b.astype(dtype), operation=operation, options=options)
 

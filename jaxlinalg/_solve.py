@@ -17,9 +17,14 @@ def solve(operation: Operation, a: Any, b: Any, options: Options) -> Any:
             from jaxlinalg._jax_solve import solve
 
             return solve(operation, a, b, options)
-        if a.shape[:-2] != b.shape[:-2] or a.dtype != b.dtype:
+        try:
+            differ = a.shape[:-2] != b.shape[:-2] or a.dtype != b.dtype
+        except RuntimeError:  # A nested tensor has no shape.
+            differ = False
+        # The adapter explains a tensor that is not dense.
+        if differ and (name != "torch" or a.layout == b.layout == sys.modules[name].strided):
             xp = sys.modules[name]
-            a, b = conform(operation, xp, a, b, xp.promote_types(a.dtype, b.dtype), options)
+            a, b = conform(operation, xp, a, b, options)
             if name == "torch" and math.prod(a.shape[:-2]) == 1 < math.prod(b.shape[:-2]):
                 return _folded_on_shards(operation, xp, a, b, options)
             return folded(operation, xp, a, b, options)

@@ -76,6 +76,25 @@ def test_errors(place, a, b, options, message):
         jaxlinalg.solve_triangular(*(place(np.ones(x, "float32")) for x in (a, b)), **options)
 
 
+def test_dtypes_that_do_not_promote() -> None:
+    pairs = [
+        (np.eye(2), np.eye(2).astype("datetime64[s]")),
+        (torch.eye(2), torch.eye(2).to(torch.float8_e4m3fn)),
+        (jnp.eye(2), jnp.eye(2, dtype=jnp.float8_e4m3fn)),
+    ]
+    for a, b in pairs:
+        with pytest.raises(TypeError, match=r"cho_solve: needs dtypes.*(datetime64|float8)"):
+            jaxlinalg.cho_solve(a, b)
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+def test_tensors_that_are_not_dense() -> None:
+    a = torch.eye(2)
+    for b in (a[None].to_sparse(), torch.nested.nested_tensor([a, a])):
+        with pytest.raises(TypeError, match="cho_solve: needs dense tensors"):
+            jaxlinalg.cho_solve(a, b)
+
+
 def test_frameworks_do_not_mix():
     with pytest.raises(TypeError, match="same framework"):
         jaxlinalg.cho_solve(jnp.eye(2), torch.eye(2))
