@@ -1,6 +1,7 @@
 """Hands an array to another framework, on the same device, with every value and its dtype kept."""
 
 import math
+import re
 from typing import TYPE_CHECKING, Any
 
 from jaxlinalg._description import dtype_name
@@ -11,6 +12,8 @@ if TYPE_CHECKING:
     import torch
 
 _XLA_GPU_ALIGNMENT = 16  # bytes. On the CPU, JAX itself copies what is not aligned enough.
+# What both frameworks hold, and DLPack can describe.
+_EXCHANGED = re.compile(r"bool|u?int(8|16|32|64)|b?float16|float(32|64|8_\w+)|complex(64|128)")
 
 
 def to_jax(x: Any) -> "jax.Array":
@@ -38,6 +41,7 @@ def to_jax(x: Any) -> "jax.Array":
     if source == "numpy":
         result = jax.device_put(_native(x), jax.local_devices(backend="cpu")[0], may_alias=True)
     elif source == "torch":
+        _require_exchanged(caller, name)
         x = _plain_tensor(caller, x)
         usable = _suits_jax(x.shape, x.stride(), 1, x.data_ptr())
         result = jax.dlpack.from_dlpack(x if usable else x.new_empty(x.shape).copy_(x))
@@ -60,6 +64,7 @@ def to_torch(x: Any) -> "torch.Tensor":
     result: torch.Tensor = x
     if source == "torch":
         return result
+    _require_exchanged(caller, x.dtype.name)
     if source == "jax":
         return torch.utils.dlpack.from_dlpack(_on_one_device(caller, x))
     if source == "numpy":
@@ -73,6 +78,14 @@ def to_torch(x: Any) -> "torch.Tensor":
     if x.dtype.name == "bfloat16":  # NumPy exports only its own dtypes.
         return torch.from_numpy(x.view("int16")).view(torch.bfloat16)
     return torch.from_numpy(x)
+
+
+def _require_exchanged(caller: str, dtype: str) -> None:
+    if not _EXCHANGED.fullmatch(dtype):
+        raise TypeError(
+            f"{caller}: needs bool, an integer or float of 8 to 64 bits, complex64 or complex128; "
+            f"got {dtype}"
+        )
 
 
 def _native(x: Any) -> Any:
@@ -103,7 +116,10 @@ def _plain_tensor(caller: str, x: "torch.Tensor") -> "torch.Tensor":
             "between frameworks. Use Tensor.detach."
         )
     # DLPack has no place for the conjugate and negative bits, and drops the latter silently.
-    return x.detach().resolve_conj().resolve_neg()
+    x = x.detach().resolve_conj().resolve_neg()
+    if torch._C._functorch.is_functorch_wrapped_tensor(x):
+        raise TypeError(f"{caller}: needs a concrete tensor; got one inside a torch.func transform")
+    return x
 
 
 def _on_one_device(caller: str, x: "jax.Array") -> "jax.Array":

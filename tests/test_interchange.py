@@ -97,3 +97,16 @@ def test_what_cannot_be_handed_over():
         jax.jit(jaxlinalg.to_torch)(jnp.ones(2))
     with pytest.raises(TypeError, match=r"to_torch.*list"):
         jaxlinalg.to_torch([1.0])
+    with pytest.raises(TypeError, match=r"to_jax.*torch.func"):
+        torch.vmap(jaxlinalg.to_jax)(torch.eye(2))
+
+
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+def test_a_dtype_that_the_other_framework_cannot_take() -> None:
+    for x in (jax.random.key(0), jnp.ones(2, jnp.int4), np.array(["a"])):
+        with pytest.raises(TypeError, match=r"to_torch: needs.*got (key|int4|str)"):
+            jaxlinalg.to_torch(x)
+    with pytest.raises(TypeError, match=r"to_jax: needs.*got complex32"):
+        jaxlinalg.to_jax(torch.empty(2, dtype=torch.complex32))
+    narrow = jnp.ones(2, jnp.float8_e4m3fn)
+    assert jaxlinalg.to_jax(jaxlinalg.to_torch(narrow)).dtype == narrow.dtype
