@@ -6,7 +6,7 @@ python -m benchmarks.phases eigh 640x512 8x2048:f64
 import argparse
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch.profiler import ProfilerActivity, profile
@@ -60,15 +60,17 @@ def _trace(case: Case) -> Launches:
     return [(e.name, e.time_range.elapsed_us()) for e in events if "jaxlinalg::" in e.name]
 
 
-def main() -> None:
+def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("op", choices=("cholesky", "qr", "geqrf", "eigh", "eigvalsh"))
     parser.add_argument("cases", nargs="+", help="BATCHxN or BATCHxROWSxCOLS, then maybe :DTYPE")
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     try:
         cases = [Case.parse(args.op, text) for text in args.cases]
     except ValueError as error:
         parser.error(str(error))
+    if not all(case.well_posed for case in cases):
+        parser.error("only qr and geqrf take matrices that are not square")
     if not torch.cuda.is_available():
         parser.error("phases are those of the GPU kernels, and PyTorch finds no GPU")
     for case in cases:

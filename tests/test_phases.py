@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.phases import by_phase
+from benchmarks.phases import by_phase, main
 
 
 def test_a_product_counts_for_the_phase_that_it_follows():
@@ -32,3 +32,9 @@ def test_a_product_counts_for_the_phase_that_it_follows():
 )
 def test_a_kernel_starts_its_phase(name, phase):
     assert list(by_phase([(f"void jaxlinalg::cuda::{name}<float>()", 1)])) == [phase]
+
+
+def test_a_case_that_is_not_square_is_refused(capsys: pytest.CaptureFixture[str]) -> None:
+    with pytest.raises(SystemExit, match="2"):
+        main(["eigh", "8x3x4"])
+    assert "not square" in capsys.readouterr().err
