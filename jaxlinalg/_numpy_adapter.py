@@ -14,6 +14,12 @@ def call(
     operation: Operation, operands: Sequence[NDArray[Any]], options: Options
 ) -> list[NDArray[Any]]:
     signature = operation.check([Spec(x.shape, x.dtype.name) for x in operands], options, "float64")
+    for i in operation.updated.values():
+        if not operands[i].flags.writeable:
+            raise ValueError(
+                f"{operation}: needs to update {operation.operands[i].name} in place; "
+                "got a read-only array"
+            )
     if _formula.serves(operation, signature, "cpu"):
         with np.errstate(all="ignore"):  # Formulas mask what they compute from unused entries.
             return _formula.evaluate(_formula.Toolkit(np), operation, signature, operands, options)

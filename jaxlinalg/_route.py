@@ -1,5 +1,6 @@
 """Names the kernel that a call would run."""
 
+import math
 import operator
 import sys
 from collections.abc import Callable, Sequence
@@ -47,11 +48,14 @@ def route(
 def _shape(shape: Sequence[int]) -> tuple[int, ...]:
     try:
         sides = tuple(map(operator.index, shape))
-        if all(side >= 0 for side in sides):
+        if all(side >= 0 for side in sides) and math.prod(sides) < 2**63:
             return sides
     except TypeError:
         pass
-    raise ValueError(f"jaxlinalg.route: shape must be non-negative integers; got {shape!r}")
+    raise ValueError(
+        f"jaxlinalg.route: shape must be non-negative integers, with a product below 2^63; "
+        f"got {shape!r}"
+    )
 
 
 def _dtype_names(dtype: Any) -> tuple[str, str]:
@@ -66,6 +70,6 @@ def _dtype_names(dtype: Any) -> tuple[str, str]:
     try:
         if dtype is not None:
             return np.dtype(dtype).name, "float64"
-    except TypeError:
+    except (TypeError, ValueError, SyntaxError):  # NumPy parses some strings as Python.
         pass
     raise TypeError(f"jaxlinalg.route: needs a dtype or its name, such as 'float32'; got {dtype!r}")

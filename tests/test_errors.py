@@ -1,5 +1,8 @@
 """Bad arguments are refused at once, with a message that says what is wrong."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -85,6 +88,19 @@ def test_a_refused_option_does_not_spoil_an_equal_one_that_is_valid() -> None:
     assert nn.fourier_features(jnp.ones(3), freqs=17).shape == (3 + 2 * 3 * 17,)
 
 
+def test_a_read_only_cache_is_refused_before_the_other_is_updated() -> None:
+    k_cache, v_cache = np.zeros((2, 1, 4, 1, 2), "float32")
+    v_cache.flags.writeable = False
+    with pytest.raises(ValueError, match=r"kv_append.*v_cache.*read-only"):
+        nn.kv_append(k_cache, v_cache, k_cache + 1, k_cache + 1, 0)
+    assert not k_cache.any()
+
+
+def test_numpys_integers_in_a_list_are_not_refused(place: Callable[..., Any]) -> None:
+    x = place(np.float32([3, 2, 1]))
+    assert nn.argmax(x, banned=[np.int32(0), np.int64(1)]) == 2
+
+
 def test_a_sparse_tensor():
     with pytest.raises((TypeError, ValueError), match="cholesky"):
         jaxlinalg.cholesky(torch.eye(3).to_sparse())
@@ -125,6 +141,8 @@ def test_tau_on_another_device(devices):
         ("eigh", (3, 4), "float32", "cpu", ValueError, "square"),
         ("qr", (3, 3), "float32", "tpu", ValueError, "tpu"),
         ("qr", (3, 3), "float33", "cpu", TypeError, "float33"),
+        ("qr", (3, 3), "f4,,", "cpu", TypeError, "route.*f4,,"),
+        ("qr", (2**63, 3, 3), "float32", "cpu", ValueError, r"route.*below 2\^63"),
     ],
 )
 def test_route_checks_its_arguments(op, shape, dtype, device, error, culprit):

@@ -96,8 +96,11 @@ class Function:
                     f"{self.operation}: needs entries of one shape in {name}; got {values!r}"
                 )
             return xp.stack(parts) if parts else xp.zeros((0,), dtype=xp.int32, **placement)
-        if getattr(values, "dtype", None) == xp.int32 and not isinstance(values, numbers.Integral):
-            return values
+        if not isinstance(values, int):
+            if isinstance(values, numbers.Integral):  # NumPy's
+                values = int(values)
+            elif getattr(values, "dtype", None) == xp.int32:
+                return values
         if not isinstance(values, int) or not -MAX_INT32 - 1 <= values <= MAX_INT32:
             raise ValueError(f"{self.operation}: needs int32 values in {name}; got {values!r}")
         return xp.full((), values, dtype=xp.int32, **placement)
