@@ -27,6 +27,11 @@ T conjugate(T x) {
 }
 
 template <typename T>
+Real<T> largest_part(T x) {
+  return std::max(std::abs(std::real(x)), std::abs(std::imag(x)));
+}
+
+template <typename T>
 bool is_finite(T x) {
   return std::isfinite(std::real(x)) && std::isfinite(std::imag(x));
 }

@@ -1,3 +1,5 @@
+#include <vector>
+
 #include "cpu/lapack.h"
 #include "cpu/launchers.h"
 #include "cpu/matrix.h"
@@ -16,6 +18,7 @@ class Solver {
 
   void solve(const T* a, const T* b, T* x) {
     if (!load_triangle(a)) return fill_nan(x, p_.n * p_.vectors);
+    shrink_huge_rows();
     for (Index first = 0; first < p_.vectors; first += kMostVectors) {
       const Index offset = p_.left ? first : first * p_.n;
       solve_vectors(b + offset, x + offset, std::min(p_.vectors - first, kMostVectors));
@@ -25,6 +28,9 @@ class Solver {
  private:
   // At a time. A batch that shares its matrix may bring more than BLAS's integers can count.
   static constexpr Index kMostVectors = 1 << 16;
+  // BLAS multiplies by the diagonal's reciprocals. Beyond this fraction of the largest number they
+  // are subnormal, and a complex one comes out as zero.
+  static constexpr Real<T> kShrink = 0.125;
 
   // X A = B is solved as A^H X^H = B^H, so that the vectors are always the columns of `x_`.
   void solve_vectors(const T* b, T* x, Index vectors) {
@@ -57,15 +63,35 @@ class Solver {
     return usable;
   }
 
+  // Replaces A by D A, where the diagonal D is kShrink in `huge_rows_` and 1 elsewhere.
+  void shrink_huge_rows() {
+    huge_rows_.clear();
+    for (Index i = 0; i < p_.n; ++i) {
+      if (largest_part(a_(i, i)) <= kShrink * std::numeric_limits<Real<T>>::max()) continue;
+      huge_rows_.push_back(i);
+      const Index first = p_.upper ? i : 0, last = p_.upper ? p_.n : i + 1;
+      for (Index j = first; j < last; ++j) a_(i, j) *= kShrink;
+    }
+  }
+
+  // A^-1 = (D A)^-1 D, and A^-H = D (D A)^-H.
   void substitute(bool adjoint, Index vectors) {
+    const auto multiply_by_d = [&] {
+      for (const Index i : huge_rows_) {
+        for (Index j = 0; j < vectors; ++j) x_(i, j) *= kShrink;
+      }
+    };
     const T one = 1;
     const Index n = p_.n;
+    if (!adjoint) multiply_by_d();
     Lapack<T>::trsm("L", p_.upper ? "U" : "L", adjoint ? "C" : "N", "N", &n, &vectors, &one,
                     a_.data(), &n, x_.data(), &n);
+    if (adjoint) multiply_by_d();
   }
 
   const TriangularSolve& p_;
   Matrix<T> a_, x_;
+  std::vector<Index> huge_rows_;
 };
 
 }  // namespace

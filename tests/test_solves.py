@@ -63,6 +63,21 @@ def test_rows_of_any_scale(forward_backend, solve):
         assert solve.errors(a, b, x).max() <= bound(n, n)
 
 
+@pytest.mark.parametrize("solve", SOLVES, ids=str)
+def test_diagonal_entries_near_overflow_on_the_cpu(cpu, solve, dtype):
+    n, huge, limits = 6, [1, 4], np.finfo(dtype)
+    a, b = solve.operands(2, n, 3, dtype)
+    a[0, huge, huge] = 0.9 * limits.max * (1 - 1j if "complex" in dtype else 1)
+    solve.columns(b)[0, huge] *= limits.max / 8
+    expected = solve.columns(b).astype(np.clongdouble)
+    for factor in solve.factors(a.astype(np.clongdouble)):
+        given, diagonal = expected, factor.diagonal(0, 1, 2)[..., None]
+        for _ in range(n):  # Each pass settles one more row.
+            expected = (given - (factor * (1 - np.eye(n))) @ expected) / diagonal
+    (x,) = cpu.run(solve, a, b)
+    assert abs(solve.columns(x) - expected).max() <= bound(n, n) * limits.eps * abs(expected).max()
+
+
 @pytest.mark.parametrize("solve", SOLVES[::3], ids=str)
 @pytest.mark.parametrize("n", [6, 40, 260])
 def test_failures_stay_in_their_vectors(forward_backend, solve, n):
