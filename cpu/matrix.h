@@ -1,45 +1,10 @@
 // A thread's own column-major copy of a matrix, as LAPACK wants it.
 #pragma once
 
-#include <memory>
-#include <new>
-
 #include "cpu/scalar.h"
+#include "cpu/scratch.h"
 
 namespace jaxlinalg::cpu {
-
-// Uninitialised memory on a cache line's boundary: BLAS may round differently at each alignment.
-template <typename T>
-class Scratch {
- public:
-  explicit Scratch(Index size)
-      : size_(size), data_(static_cast<T*>(::operator new(size * sizeof(T), kAlignment))) {}
-
-  Index size() const { return size_; }
-  T* data() const { return data_.get(); }
-  T& operator[](Index i) const { return data_.get()[i]; }
-
- private:
-  static constexpr std::align_val_t kAlignment{64};
-  struct Free {
-    void operator()(T* data) const { ::operator delete(data, kAlignment); }
-  };
-
-  Index size_;
-  std::unique_ptr<T, Free> data_;
-};
-
-// Calls `body(i, j)` for every entry, by tiles, so that a transposing copy stays in the cache.
-template <typename Body>
-void for_each_entry(Index rows, Index cols, Body body) {
-  constexpr Index kTile = 16;
-  for (Index first = 0; first < cols; first += kTile) {
-    const Index last = std::min(cols, first + kTile);
-    for (Index i = 0; i < rows; ++i) {
-      for (Index j = first; j < last; ++j) body(i, j);
-    }
-  }
-}
 
 // target[j, i] = source[i, j]. Each tile passes through a buffer, so that every cache line is used
 // whole at once, even where the strides put all of a tile's lines in one set of the cache.

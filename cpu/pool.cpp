@@ -91,11 +91,7 @@ Pool* pool = new Pool;
 
 void share_tasks(Index count, Index helpers, const std::function<void(Index)>& task) {
   Job job{task, count, helpers};
-  if (helpers > 0) {
-    pool->run(job);
-  } else {
-    job.work();
-  }
+  pool->run(job);
   if (job.failure) std::rethrow_exception(job.failure);
 }
 

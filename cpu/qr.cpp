@@ -43,7 +43,6 @@ class Reflectors {
     std::copy_n(tau, count_, tau_.data());
     transpose(h, cols_, rows_, count_, h_.data(), rows_);
     for (Index j = 0; j < count_; ++j) std::fill_n(&h_(0, j), j + 1, T(0));
-    std::fill_n(h_.data() + rows_ * count_, rows_ * (cols_ - count_), T(0));
     return all_finite(tau, count_) && all_finite(h_.data(), rows_ * count_);
   }
 

@@ -8,6 +8,18 @@
 namespace jaxlinalg::cpu {
 namespace {
 
+// Calls `body(i, j)` for every entry, by tiles, so that a transposing copy stays in the cache.
+template <typename Body>
+void for_each_entry(Index rows, Index cols, Body body) {
+  constexpr Index kTile = 16;
+  for (Index first = 0; first < cols; first += kTile) {
+    const Index last = std::min(cols, first + kTile);
+    for (Index i = 0; i < rows; ++i) {
+      for (Index j = first; j < last; ++j) body(i, j);
+    }
+  }
+}
+
 template <typename T>
 class Solver {
  public:

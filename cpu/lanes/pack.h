@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cpu/lanes/vector.h"
-#include "cpu/matrix.h"
+#include "cpu/scratch.h"
 
 namespace jaxlinalg::cpu::lanes::JAXLINALG_ISA {
 
