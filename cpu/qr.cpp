@@ -76,12 +76,15 @@ class Reflectors {
   Real<T> safe_scale(Index j) const {
     using Limits = std::numeric_limits<Real<T>>;
     constexpr Real<T> kMargin = 1 / Limits::epsilon();
-    Real<T> largest = 0;
-    for (Index i = 0; i < rows_; ++i) {
-      largest = std::max({largest, std::abs(std::real(h_(i, j))), std::abs(std::imag(h_(i, j)))});
+    // Flags are vectorised, where a running maximum is not.
+    const Real<T>* parts = reinterpret_cast<const Real<T>*>(&h_(0, j));
+    int huge = 0, sizable = 0;
+    for (Index i = 0; i < (kIsComplex<T> ? 2 * rows_ : rows_); ++i) {
+      huge |= std::abs(parts[i]) > Limits::max() / kMargin;
+      sizable |= std::abs(parts[i]) >= Limits::min() * kMargin;
     }
-    if (largest > Limits::max() / kMargin) return 1 / kMargin;
-    if (largest < Limits::min() * kMargin) return kMargin * kMargin;
+    if (huge) return 1 / kMargin;
+    if (!sizable) return kMargin * kMargin;
     return 1;
   }
 
