@@ -1,6 +1,5 @@
 """The matrix product that the blocked factorizations share, entry by entry."""
 
-import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +16,7 @@ from tests.guards import NAN_BYTE, SENTINEL_BYTE, Guarded
 
 TRIANGLES = ["lower", "upper", "unit_lower"]
 each_adjoint = pytest.mark.parametrize(
-    "adjoints", list(itertools.product([False, True], repeat=2)), ids=["NN", "NH", "HN", "HH"]
+    "adjoints", [(False, False), (False, True), (True, False)], ids=["NN", "NH", "HN"]
 )
 
 

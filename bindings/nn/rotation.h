@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "bindings/nn/binding.h"
 #include "cuda/nn/rotation.h"
 

@@ -2,8 +2,9 @@
 //
 // A layout has `rows`, and `row(i)`: the address of a row that reaches to the end of its diagonal
 // block. Rows are an odd number of packs apart, evenly within each block of 16. An index past the
-// end stands for the last row, so that reading needs no guard. Entries right of the diagonal may
-// hold anything, and become zero within the diagonal blocks.
+// end stands for the last row, so that reading needs no guard; `valid_row(i)` is the same for
+// i < rows. Entries right of the diagonal may hold anything, and become zero within the diagonal
+// blocks.
 #pragma once
 
 #include "cuda/cholesky/pivot.cuh"

@@ -1,4 +1,4 @@
-// The step that every Cholesky kernel takes at a diagonal entry.
+// The step at a diagonal entry, for rows that are not scaled.
 #pragma once
 
 #include "cuda/common/scalar.cuh"

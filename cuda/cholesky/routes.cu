@@ -24,7 +24,7 @@ inline bool fast(const Cholesky& p, const Device& device) {
          elements(p) >= 180'000 * device.multiprocessors;
 }
 
-inline bool hopper(const Cholesky&, const Device& device) { return plans_for_warpgroups(device); }
+inline bool hopper(const Cholesky&, const Device& device) { return device.has_warpgroups; }
 
 inline bool hopper_and_fast(const Cholesky& p, const Device& device) {
   return hopper(p, device) && fast(p, device);

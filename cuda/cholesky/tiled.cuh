@@ -15,6 +15,17 @@
 
 namespace jaxlinalg::cuda {
 
+// Rows of kTile entries in shared memory, as a layout of panels.cuh.
+template <class T, int kTile>
+struct TileRows {
+  using Row = T[kTile + Pack<T>::kSize];
+  Row* data;
+  int rows;
+
+  JAXLINALG_INLINE T* valid_row(int index) const { return data[index]; }
+  JAXLINALG_INLINE T* row(int index) const { return data[smaller(index, rows - 1)]; }
+};
+
 template <int kTile_, int kTall_, int kWarpRows_, int kWarpCols_, int kSlabs_, int kStages_,
           int kBlocks_>
 struct JobShape {

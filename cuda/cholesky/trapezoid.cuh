@@ -7,17 +7,6 @@
 
 namespace jaxlinalg::cuda {
 
-// Rows of kTile entries in shared memory, as a layout of panels.cuh.
-template <class T, int kTile>
-struct TileRows {
-  using Row = T[kTile + Pack<T>::kSize];
-  Row* data;
-  int rows;
-
-  JAXLINALG_INLINE T* valid_row(int index) const { return data[index]; }
-  JAXLINALG_INLINE T* row(int index) const { return data[smaller(index, rows - 1)]; }
-};
-
 // Rows [top, top + rows) and columns [left, left + cols) of an n x n matrix, with top >= left.
 struct Trapezoid {
   int n, top, left, rows, cols;

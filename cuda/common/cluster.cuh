@@ -2,19 +2,13 @@
 // are never given a cluster, so for them these do nothing.
 #pragma once
 
-#include "cuda/common/platform.cuh"
-
-#if __CUDA_ARCH__ >= 900
-#define JAXLINALG_CLUSTER_ASM(...) asm volatile(__VA_ARGS__)
-#else
-#define JAXLINALG_CLUSTER_ASM(...)
-#endif
+#include "cuda/common/stages.cuh"
 
 namespace jaxlinalg::cuda {
 
 // A barrier for all threads of the cluster.
 __device__ __forceinline__ void sync_cluster() {
-  JAXLINALG_CLUSTER_ASM(
+  JAXLINALG_HOPPER_ASM(
       "barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" :: : "memory");
 }
 
@@ -23,13 +17,12 @@ __device__ __forceinline__ void sync_cluster() {
 __device__ __forceinline__ void meet(int blocks) { blocks > 1 ? sync_cluster() : sync_block(); }
 
 // Counts the bytes that other blocks deliver, in rounds. It lies in shared memory.
-class Inbox {
+class Inbox : StageBarrier {
  public:
   // By one thread, with a `sync_cluster` to follow.
   __device__ __forceinline__ void open() {
-    JAXLINALG_CLUSTER_ASM(
-        "mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(
-            address(this)) : "memory");
+    reset(1);
+    JAXLINALG_HOPPER_ASM("fence.mbarrier_init.release.cluster;" :: : "memory");
   }
 
   // Stores a value in a block of the cluster, at the place that `shared` is in the caller's.
@@ -37,7 +30,7 @@ class Inbox {
   __device__ __forceinline__ void deliver(const Sixteen& value, Sixteen* shared, int block) {
     uint4 words;
     memcpy(&words, &value, sizeof words);
-    JAXLINALG_CLUSTER_ASM(
+    JAXLINALG_HOPPER_ASM(
         "{.reg .b32 to, box; mapa.shared::cluster.u32 to, %0, %2;"
         "mapa.shared::cluster.u32 box, %1, %2;"
         "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [to], "
@@ -48,25 +41,13 @@ class Inbox {
 
   // By one thread, once in each round. The bytes may have come already.
   __device__ __forceinline__ void expect(int bytes) {
-    JAXLINALG_CLUSTER_ASM(
+    JAXLINALG_HOPPER_ASM(
         "mbarrier.arrive.expect_tx.relaxed.cta.shared::cta.b64 _, [%0], %1;" ::"r"(address(this)),
         "r"(bytes) : "memory");
   }
 
   // Until all of this round's bytes are there. Rounds count from 0.
-  __device__ __forceinline__ void wait(unsigned round) {
-    JAXLINALG_CLUSTER_ASM(
-        "{.reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
-        "@!done bra again;}" ::"r"(address(this)),
-        "r"(round % 2) : "memory");
-  }
-
- private:
-  __device__ __forceinline__ static unsigned address(const void* shared) {
-    return static_cast<unsigned>(__cvta_generic_to_shared(shared));
-  }
-
-  std::uint64_t state_;
+  using StageBarrier::wait;
 };
 
 }  // namespace jaxlinalg::cuda

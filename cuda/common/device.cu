@@ -1,18 +1,16 @@
 #include <mutex>
 
-#include "cuda/common/platform.cuh"
+#include "cuda/common/warpgroup.cuh"
 
 namespace jaxlinalg::cuda {
 namespace {
 
-__global__ void probe() {}
+// Its attributes tell the host which target's code the driver chose.
+__global__ void __launch_bounds__(kHasWarpgroups ? kWarpgroup : kWarp) probe() {}
 
 // For blocks that each fill a multiprocessor. A part of a card may have room for fewer than a
 // whole.
 int largest_cluster(std::size_t shared_bytes) {
-  cudaFuncAttributes code;
-  check(cudaFuncGetAttributes(&code, probe));
-  if (code.ptxVersion < 90) return 1;
   check(cudaFuncSetAttribute(probe, cudaFuncAttributeMaxDynamicSharedMemorySize,
                              static_cast<int>(shared_bytes)));
   check(cudaFuncSetAttribute(probe, cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
@@ -33,11 +31,18 @@ const Device& described() {
     throw Unsupported("only the first " + std::to_string(kMaxDevices) + " devices are served");
   }
   std::call_once(queried[index], [index] {
-    int multiprocessors, shared_bytes;
+    int multiprocessors, shared_bytes, major;
+    check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, index));
     check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, index));
     check(cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, index));
-    devices[index] = {index, multiprocessors, static_cast<std::size_t>(shared_bytes),
-                      kWithContext ? largest_cluster(shared_bytes) : 0};
+    Device& device = devices[index];
+    device = {index, multiprocessors, static_cast<std::size_t>(shared_bytes), major == 9};
+    if (!kWithContext) return;
+    cudaFuncAttributes code;
+    check(cudaFuncGetAttributes(&code, probe));
+    device.has_warpgroups = code.maxThreadsPerBlock == kWarpgroup;
+    device.starts_early = code.ptxVersion >= 90;
+    if (code.ptxVersion >= 90) device.largest_cluster = largest_cluster(shared_bytes);
   });
   return devices[index];
 }
@@ -47,7 +52,7 @@ const Device& described() {
 const Device& current_device() { return described<true>(); }
 
 const Device& planning_device() {
-  static const Device hopper{0, 132, 232448};
+  static const Device hopper{0, 132, 232448, true};
   int count = 0;
   if (cudaGetDeviceCount(&count) == cudaSuccess && count > 0) return described<false>();
   cudaGetLastError();
@@ -71,7 +76,7 @@ void launch_kernel(const void* kernel, const Grid& grid, Stream stream, void* ar
                                                            1};
   if (grid.start == Start::kTogether) {
     ask(cudaLaunchAttributeCooperative).cooperative = 1;
-  } else if (grid.start == Start::kEarly && current_device().largest_cluster > 1) {
+  } else if (grid.start == Start::kEarly && current_device().starts_early) {
     ask(cudaLaunchAttributeProgrammaticStreamSerialization).programmaticStreamSerializationAllowed =
         1;
   }

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <string>
 
@@ -19,8 +20,12 @@ struct Device {
   int index;
   int multiprocessors;
   std::size_t shared_bytes;  // the most that one block may have
-  // In blocks: 1 unless the code that runs was compiled for Hopper or later, and 0 in planning.
-  int largest_cluster = 0;
+  // Whether both the card and the code that runs on it have the products of warpgroup.cuh. Planning
+  // knows only the card.
+  bool has_warpgroups;
+  // Not known in planning. Both need code that was compiled for Hopper or later.
+  bool starts_early = false;         // see Start
+  int largest_cluster = 1;           // in blocks
   std::string preferred_route = {};  // set by the emulator, to try a route on small matrices
 
   // About how many clusters run at once, if each block fills a multiprocessor. The driver's own
@@ -43,6 +48,18 @@ inline void require_shared_memory(const Device& device, std::size_t bytes) {
                     " bytes of shared memory per block, and the device has " +
                     std::to_string(device.shared_bytes));
 }
+
+inline void require_workspace(Workspace workspace, std::size_t bytes) {
+  if (workspace.bytes >= bytes && reinterpret_cast<std::uintptr_t>(workspace.data) % 16 == 0)
+    return;
+  throw std::runtime_error("this device needs a workspace of " + std::to_string(bytes) +
+                           " bytes, aligned to 16, and got " + std::to_string(workspace.bytes));
+}
+
+// Enqueues two jobs that do not depend on each other, so that they may run at once. `urgent` goes
+// first, to `stream` itself. What `stream` gets later waits for both.
+void run_together(Stream stream, const std::function<void()>& urgent,
+                  const std::function<void(Stream)>& other);
 
 // When a grid's blocks start.
 enum class Start {

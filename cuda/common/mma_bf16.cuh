@@ -44,10 +44,4 @@ __device__ __forceinline__ float second_bf16(unsigned word) {
   return __uint_as_float(word & 0xffff0000u);
 }
 
-// 2^x within 2^-22, from the special function unit. Subnormal results become zero.
-__device__ __forceinline__ float estimate_exp2(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
 }  // namespace jaxlinalg::cuda

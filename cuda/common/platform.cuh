@@ -11,6 +11,13 @@
 
 #include "cuda/common/device.h"
 
+// For instructions that older cards lack, and never reach or can do without.
+#if __CUDA_ARCH__ >= 900
+#define JAXLINALG_HOPPER_ASM(...) asm volatile(__VA_ARGS__)
+#else
+#define JAXLINALG_HOPPER_ASM(...)
+#endif
+
 namespace jaxlinalg::cuda {
 
 constexpr unsigned kAllLanes = 0xffffffffu;
@@ -163,6 +170,15 @@ __device__ __forceinline__ double estimate_rsqrt(double x) {
   return x;
 }
 
+// Never fused with an addition that follows.
+__device__ __forceinline__ float rounded_product(float x, float y) { return __fmul_rn(x, y); }
+
+// 2^x within 2^-22, from the special function unit. Subnormal results become zero.
+__device__ __forceinline__ float estimate_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 // The word that holds the sign and the exponent, and the number made of that word alone.
 __device__ __forceinline__ int high_word(float x) { return __float_as_int(x); }
 __device__ __forceinline__ int high_word(double x) { return __double2hiint(x); }
@@ -176,7 +192,10 @@ __device__ __forceinline__ R from_high_word(int word) {
   }
 }
 
-// -1 for zero.
+__device__ __forceinline__ int count_set_bits(unsigned bits) { return __popc(bits); }
+
+// Both are -1 for zero.
+__device__ __forceinline__ int highest_set_bit(unsigned bits) { return 31 - __clz(bits); }
 __device__ __forceinline__ int lowest_set_bit(unsigned bits) { return __ffs(bits) - 1; }
 
 inline void check(cudaError_t status) {
@@ -187,9 +206,7 @@ inline void check(cudaError_t status) {
 
 // Waits until the kernels ahead in the stream have ended: see Start::kEarly.
 __device__ __forceinline__ void await_earlier_kernels() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
+  JAXLINALG_HOPPER_ASM("griddepcontrol.wait;" :: : "memory");
 }
 
 void launch_kernel(const void* kernel, const Grid& grid, Stream stream, void* arguments);

@@ -25,6 +25,11 @@ JAXLINALG_INLINE bool is_finite_magnitude(int magnitude) {
   return (magnitude >> Exponent<R>::kShift) <= 2 * Exponent<R>::kBias;
 }
 
+template <class T>
+JAXLINALG_INLINE bool is_finite(T x) {
+  return is_finite_magnitude<Real<T>>(magnitude(x));
+}
+
 template <class R>
 struct Scale {
   int exponent;

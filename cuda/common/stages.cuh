@@ -38,18 +38,18 @@ class StageBarrier {
 
   // Waits for the end of the current phase, or returns at once for the one before, which may be -1.
   __device__ __forceinline__ void wait(int phase) {
-    asm volatile(
+    JAXLINALG_HOPPER_ASM(
         "{.reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;"
         "@!p bra again;}" ::"r"(address(this)),
-        "r"(phase & 1)
-        : "memory");
+        "r"(phase & 1) : "memory");
   }
 
- private:
+ protected:
   __device__ __forceinline__ static unsigned address(const void* shared) {
     return static_cast<unsigned>(__cvta_generic_to_shared(shared));
   }
 
+ private:
   std::uint64_t state_;
 };
 

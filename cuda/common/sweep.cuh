@@ -70,6 +70,19 @@ struct SetDiagonal {
   }
 };
 
+// From entries of the same type, or from real ones.
+template <class T, class From = T>
+struct Copy {
+  static constexpr int kRows = 8;
+  Matrices<const From> source;
+  Matrices<T> target;
+
+  JAXLINALG_INLINE void operator()(const Run<kRows>& run) const {
+    run.map([&](std::int64_t row) { return source(run.matrix, row, run.col); },
+            [&](std::int64_t row, From entry) { target(run.matrix, row, run.col) = T{entry}; });
+  }
+};
+
 // Fills the failed matrices with NaN.
 template <class T>
 struct Spoil {

@@ -19,30 +19,6 @@ constexpr bool kHasWarpgroups = true;
 constexpr bool kHasWarpgroups = false;
 #endif
 
-// Its bound tells the host which target's code the driver chose.
-template <int = 0>
-__global__ void __launch_bounds__(kHasWarpgroups ? kWarpgroup : kWarp) warpgroup_probe() {}
-
-// Whether the card has the products. It needs no context, and says yes on a machine with no card.
-inline bool may_have_warpgroups(const Device& device) {
-  int major = 9;
-  if (cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device.index)) {
-    cudaGetLastError();
-  }
-  return major == 9;
-}
-
-// Whether this build has them too, on the current device.
-inline bool has_warpgroups(const Device& device) {
-  static std::atomic<int> bounds[kMaxDevices];
-  if (bounds[device.index] == 0) {
-    cudaFuncAttributes attributes;
-    check(cudaFuncGetAttributes(&attributes, warpgroup_probe<>));
-    bounds[device.index] = attributes.maxThreadsPerBlock;
-  }
-  return bounds[device.index] == kWarpgroup;
-}
-
 // Skips less than kPanelAlignment bytes.
 __device__ __forceinline__ char* aligned_shared_memory() {
   const auto address = static_cast<unsigned>(__cvta_generic_to_shared(shared_memory()));
@@ -74,13 +50,6 @@ struct SharedMatrix {
 // Products see the caller's writes to shared memory after this and a barrier.
 __device__ __forceinline__ void show_to_products() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-}
-
-// A barrier for the whole block, which warpgroups may reach at different places in the code.
-// bar.sync would promise that all reach the same instruction.
-template <int kThreads>
-__device__ __forceinline__ void sync_warpgroups() {
-  asm volatile("barrier.sync 1, %0;" ::"n"(kThreads) : "memory");
 }
 
 // A group of products lies between these two. Its registers must not be touched until it has been

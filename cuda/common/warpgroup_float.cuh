@@ -6,11 +6,6 @@
 
 namespace jaxlinalg::cuda {
 
-// `has_warpgroups`, or for a `planning_device` the best guess that needs no context.
-inline bool plans_for_warpgroups(const Device& device) {
-  return device.largest_cluster > 0 ? has_warpgroups(device) : may_have_warpgroups(device);
-}
-
 #define JAXLINALG_GROUP(c, j) "+f"(c[j][0]), "+f"(c[j][1]), "+f"(c[j][2]), "+f"(c[j][3])
 #define JAXLINALG_FOUR_GROUPS(c, j)                                            \
   JAXLINALG_GROUP(c, j), JAXLINALG_GROUP(c, j + 1), JAXLINALG_GROUP(c, j + 2), \

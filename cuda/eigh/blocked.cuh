@@ -47,7 +47,7 @@ class BlockedEigh {
       solver_.run(vectors, stream);
     } else {
       solver_.run(real_vectors_, stream);
-      if (p_.vectors) sweep(p_.batch, n_, n_, MakeComplex<T>{real_vectors_, vectors}, stream);
+      if (p_.vectors) sweep(p_.batch, n_, n_, Copy<T, R>{real_vectors_, vectors}, stream);
     }
     const auto values = Matrices<R>::compact(buffers.values, 1, n_);
     sweep(p_.batch, 1, n_,

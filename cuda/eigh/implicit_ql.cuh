@@ -172,10 +172,10 @@ __global__ void __launch_bounds__(Tiling::Team::kBlockThreads, Tiling::kBlocks)
   }
 }
 
-template <class T, int kSize, int kLanes, int kBlocks = 1>
+template <class T, int kSize, int kLanes>
 constexpr Route<Eigh> ql_route() {
   return {"implicit QL", kSize, kSize, [](const Task<Eigh>& task, Stream stream) {
-            using Tiling = cuda::Tiling<kSize, kSize, kLanes, 1, kBlocks>;
+            using Tiling = cuda::Tiling<kSize, kSize, kLanes, 1>;
             const Grid grid = Chunk<typename Tiling::Team, QlSlot<T, Tiling>>::grid(task.batch);
             if (task.vectors) {
               launch<eigh_by_ql<T, Tiling, true>>(grid, stream, task);

@@ -73,20 +73,6 @@ struct ScaleTriangle {
 };
 
 template <class T>
-struct MakeComplex {
-  static constexpr int kRows = 8;
-  Matrices<const Real<T>> source;
-  Matrices<T> target;
-
-  JAXLINALG_INLINE void operator()(const Run<kRows>& run) const {
-    run.map([&](std::int64_t row) { return source(run.matrix, row, run.col); },
-            [&](std::int64_t row, Real<T> entry) {
-              target(run.matrix, row, run.col) = from_real<T>(entry);
-            });
-  }
-};
-
-template <class T>
 struct ReportEigenvalues {
   static constexpr int kRows = 1;
   Matrices<const Real<T>> scaled;

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "cuda/common/mma.cuh"
-#include "cuda/common/scalar.cuh"
+#include "cuda/common/rounding.cuh"
 
 namespace jaxlinalg::cuda {
 
@@ -19,19 +19,6 @@ struct Unscaled {
 
   JAXLINALG_INLINE static Stored encode(const T* quarter, float) { return load_pack(quarter); }
 };
-
-// Adds to `c` the small sum that `terms` accumulates from zero. The tensor cores truncate in single
-// precision, and in double they round after every term. Either would bias a long sum, so that is
-// left to ordinary additions.
-template <class R, class Terms>
-JAXLINALG_INLINE void add_rounded(R (&c)[4], Terms terms) {
-  R sum[4] = {};
-  terms(sum);
-#pragma unroll
-  for (int i = 0; i < 4; ++i) c[i] += sum[i];
-}
-
-JAXLINALG_INLINE unsigned round_to_tf32(float x) { return (high_word(x) + 0x1000u) & ~0x1fffu; }
 
 // Float32 accuracy from three TF32 products: x = high + low, and low times low is negligible.
 struct SplitTf32 : Unscaled<float> {

@@ -20,8 +20,8 @@ struct Factor {
 template <class T>
 struct Product {
   std::int64_t batch, rows, cols, depth;  // all positive
-  Factor<T> left, right;
-  Matrices<T> result;  // overlaps nothing of the factors that is read
+  Factor<T> left, right;                  // not both adjoint
+  Matrices<T> result;                     // overlaps nothing of the factors that is read
   Real<T> alpha = 1;
   bool accumulate = false;
   Triangle written = Triangle::kFull;  // or kLower or kUpper: the rest of the result is left alone
@@ -29,6 +29,7 @@ struct Product {
   // With room here, `batch_stride` elements for each matrix, a deep product of few tiles is summed
   // in parts, by more blocks.
   Matrices<T> scratch = {};
+  int spared = 0;  // multiprocessors that another kernel holds meanwhile
 };
 
 template <class T>

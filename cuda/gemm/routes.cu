@@ -31,7 +31,7 @@ void choose_kernel(const Product<T>& product, Stream stream) {
   } else if (left_across && right_across) {
     launch_product<Arithmetic, Square, true, true>(product, stream);
   } else if (left_across) {
-    launch_product<Arithmetic, Square, true, false>(product, stream);
+    throw Unsupported("at most one factor of a product may be adjoint");
   } else if (right_across) {
     launch_product<Arithmetic, Square, false, true>(product, stream);
   } else {
@@ -45,7 +45,7 @@ inline bool suits_warpgroups(const Product<float>& p) {
   return !p.right.adjoint && smaller(smaller(p.rows, p.cols), p.depth) >= kWideTile / 2 &&
          larger(larger(p.rows, p.cols), p.depth) < 1 << 30 &&
          (p.written == Triangle::kFull || larger(p.rows, p.cols) <= kWideTile) &&
-         has_warpgroups(current_device());
+         current_device().has_warpgroups;
 }
 
 template <int kParts>

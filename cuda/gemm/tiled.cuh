@@ -152,7 +152,7 @@ void launch_product(const Product<typename Arithmetic::Scalar>& product, Stream 
   using Storage = ProductStorage<Arithmetic, Shape, kLeftAcross, kRightAcross>;
   const TiledProduct<T> tiled(product, Shape::kRows, Shape::kCols, Storage::kDepth,
                               Arithmetic::kDepth,
-                              current_device().multiprocessors * Shape::kBlocks);
+                              (current_device().multiprocessors - product.spared) * Shape::kBlocks);
   launch<multiply_tiles<Arithmetic, Shape, kLeftAcross, kRightAcross>>(
       {tiled.count, Shape::kThreads, sizeof(Storage), Start::kEarly}, stream, tiled);
   tiled.sum_parts(product, stream);

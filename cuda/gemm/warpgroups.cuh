@@ -172,7 +172,7 @@ __global__ void __launch_bounds__(Work::kThreads, 1) multiply_by_warpgroups(Tile
 
 template <class Work>
 void launch_warpgroup_product(const Product<float>& product, Stream stream) {
-  const int multiprocessors = current_device().multiprocessors;
+  const int multiprocessors = current_device().multiprocessors - product.spared;
   const TiledProduct<float> tiled(product, kWideTile, kWideTile, kWideStep, SplitTf32::kDepth,
                                   multiprocessors);
   launch<multiply_by_warpgroups<Work>>(

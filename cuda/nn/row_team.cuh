@@ -3,6 +3,7 @@
 
 #include <bit>
 
+#include "cuda/common/lanes.cuh"
 #include "cuda/common/rows.cuh"
 #include "cuda/nn/elements.cuh"
 
@@ -60,10 +61,7 @@ struct RowTeam {
     sync_block();  // The last reduction has been read.
     if (lane == 0) of_warp[threadIdx.x / kWarp] = value;
     sync_block();
-    value = lane < size / kWarp ? of_warp[lane] : identity;
-#pragma unroll
-    for (int mask = 1; mask < kWarp; mask *= 2) value = combine(value, shuffle_xor(value, mask));
-    return value;
+    return lanes_reduce<kWarp>(lane < size / kWarp ? of_warp[lane] : identity, combine);
   }
 
   JAXLINALG_INLINE float sum(float value) const {

@@ -7,18 +7,6 @@
 
 namespace jaxlinalg::cuda {
 
-template <class T>
-struct CopySides {
-  static constexpr int kRows = 8;
-  Matrices<const T> source;
-  Matrices<T> target;
-
-  JAXLINALG_INLINE void operator()(const Run<kRows>& run) const {
-    run.map([&](std::int64_t row) { return source(run.matrix, row, run.col); },
-            [&](std::int64_t row, T entry) { target(run.matrix, row, run.col) = entry; });
-  }
-};
-
 // A vector that has failed is NaN in the entry found last, but not yet in those found first.
 template <class T>
 struct SpoilVectors {
@@ -133,7 +121,7 @@ constexpr Route<TriangularSolve> blocked_solve_route() {
   return {"blocked", kAnySize, kAnySize, [](const Task<TriangularSolve>& task, Stream stream) {
             const auto s = System<T>::of(task);
             const std::int64_t rows = s.left ? s.n : s.vectors, cols = s.left ? s.vectors : s.n;
-            sweep(s.batch, rows, cols, CopySides<T>{s.b, s.x}, stream);
+            sweep(s.batch, rows, cols, Copy<T>{s.b, s.x}, stream);
             if (s.forward) substitute_by_blocks(s, true, stream);
             if (s.backward) substitute_by_blocks(s, false, stream);
             sweep(s.batch, rows, cols, SpoilVectors<T>{s.x, s.left, s.backward ? 0 : s.n - 1},

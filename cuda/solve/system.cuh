@@ -6,14 +6,10 @@
 #pragma once
 
 #include "cuda/common/matrices.cuh"
+#include "cuda/common/scaling.cuh"
 #include "cuda/routes.h"
 
 namespace jaxlinalg::cuda {
-
-template <class T>
-JAXLINALG_INLINE bool is_finite(T x) {
-  return real(x) * 0 + imag(x) * 0 == 0;
-}
 
 // A diagonal block of the whole system, or all of it.
 template <class T>
@@ -43,10 +39,6 @@ struct System {
   template <class U>
   __host__ __device__ Matrices<U> from(Matrices<U> sides, std::int64_t first) const {
     return left ? sides.from(first, 0) : sides.from(0, first);
-  }
-
-  JAXLINALG_INLINE const T& lower(std::int64_t matrix, int row, int col) const {
-    return a(matrix, upper ? col : row, upper ? row : col);
   }
 
   // Takes up to kSize entries of a right-hand side from `first` on. The rest become zero.

@@ -78,13 +78,14 @@ struct Processor {
 struct Machine {
   std::mutex mutex;
   bool reverse_order = false;
-  cuda::Device device{0, kProcessors, kHopperSharedBytes, cuda::kLargestCluster};
+  cuda::Device device{0, kProcessors, kHopperSharedBytes, true, true, cuda::kLargestCluster};
   const std::function<void()>* kernel = nullptr;
   int threads = 0;
   jmp_buf scheduler;
   Processor processors[cuda::kLargestCluster];
   Processor* active = nullptr;
   int cluster = 1;
+  bool awaited_earlier_kernels = false;
   Barrier news, cluster_barrier;
 } machine;
 
@@ -197,7 +198,9 @@ void configure(bool reverse_order, std::size_t shared_bytes, const std::string& 
   const std::lock_guard lock(machine.mutex);
   machine.reverse_order = reverse_order;
   machine.device.shared_bytes = shared_bytes;
-  machine.device.largest_cluster = shared_bytes < kHopperSharedBytes ? 1 : cuda::kLargestCluster;
+  const bool hopper = shared_bytes >= kHopperSharedBytes;
+  machine.device.has_warpgroups = hopper;
+  machine.device.largest_cluster = hopper ? cuda::kLargestCluster : 1;
   machine.device.preferred_route = preferred_route;
 }
 
@@ -216,13 +219,18 @@ void run_grid(const cuda::Grid& grid, const std::function<void()>& kernel) {
   const std::span<Processor> busy(machine.processors, together ? grid.blocks : grid.cluster);
   machine.cluster = grid.cluster;
   machine.cluster_barrier = {};
+  machine.awaited_earlier_kernels = false;
   for (unsigned turn = 0; turn < cuda::gridDim.x;) {
     for (Processor& processor : busy) {
       start_block(processor, in_order(turn++, cuda::gridDim.x), grid.shared_bytes);
     }
     finish_blocks(busy);
   }
+  if (grid.start == cuda::Start::kEarly && !machine.awaited_earlier_kernels)
+    throw std::runtime_error("a kernel that starts early does not await the earlier ones");
 }
+
+void await_earlier_kernels() { machine.awaited_earlier_kernels = true; }
 
 char* shared_memory() { return machine.active->shared; }
 
@@ -277,5 +285,14 @@ namespace jaxlinalg::cuda {
 
 const Device& current_device() { return emulator::machine.device; }
 const Device& planning_device() { return current_device(); }
+
+// A dependence between the two shows in one of the orders.
+void run_together(Stream stream, const std::function<void()>& urgent,
+                  const std::function<void(Stream)>& other) {
+  const bool reversed = emulator::machine.reverse_order;
+  if (!reversed) urgent();
+  other(stream);
+  if (reversed) urgent();
+}
 
 }  // namespace jaxlinalg::cuda

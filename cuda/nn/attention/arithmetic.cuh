@@ -4,6 +4,7 @@
 // bytes apart. Queries are in registers: two top words and two bottom words for each step.
 #pragma once
 
+#include "cuda/common/rounding.cuh"
 #include "cuda/nn/attention/online_softmax.cuh"
 
 namespace jaxlinalg::cuda::nn::attention {
@@ -158,7 +159,7 @@ class Float32Arithmetic {
 
     // A NaN may round to anything, but stays NaN in `low`.
     JAXLINALG_INLINE void set(int i, float x) {
-      high[i] = (high_word(x) + 0x1000u) & ~0x1fffu;
+      high[i] = round_to_tf32(x);
       low[i] = high_word(x - from_high_word<float>(high[i]));
     }
   };

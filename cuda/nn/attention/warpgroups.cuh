@@ -89,7 +89,7 @@ class Rounds {
       wait_for_copies();
       show_to_products();
     }
-    sync_warpgroups<Shape::kThreads>();
+    sync_at(1, Shape::kThreads);
   }
 
  private:

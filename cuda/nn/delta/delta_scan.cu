@@ -23,7 +23,7 @@ Plan plan(const DeltaScan& problem) {
 
 void run(const DeltaScan& problem, const DeltaScan::Buffers& buffers, Workspace workspace,
          Stream stream) {
-  delta::require_workspace(workspace, problem.heads * plan(problem).workspace_per_matrix);
+  require_workspace(workspace, problem.heads * plan(problem).workspace_per_matrix);
   const bool aligned = problem.tokens % pack_size(problem.element) == 0 &&
                        are_aligned(buffers.q, buffers.k, buffers.v, buffers.beta, buffers.out);
   with_operand(problem, [&]<class Operand>(Operand) {

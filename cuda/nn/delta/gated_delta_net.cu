@@ -28,7 +28,7 @@ Plan plan(const GatedDeltaNet& problem) {
 void run(const GatedDeltaNet& problem, const GatedDeltaNet::Buffers& buffers, Workspace workspace,
          Stream stream) {
   const std::int64_t items = problem.heads / problem.item_heads;
-  delta::require_workspace(workspace, items * plan(problem).workspace_per_matrix);
+  require_workspace(workspace, items * plan(problem).workspace_per_matrix);
   const bool aligned =
       problem.dim % pack_size(problem.element) == 0 &&
       are_aligned(buffers.qkv, buffers.q_weight.data, buffers.k_weight.data, buffers.out);

@@ -75,10 +75,4 @@ template <class Operand>
 constexpr const char* kRouteName =
     std::is_same_v<Operand, float> ? "three phases in split float32" : "three phases in bfloat16";
 
-inline void require_workspace(Workspace workspace, std::size_t bytes) {
-  if (workspace.bytes >= bytes && are_aligned(workspace.data)) return;
-  throw std::runtime_error("needs a workspace of " + std::to_string(bytes) +
-                           " bytes, aligned to 16, and got " + std::to_string(workspace.bytes));
-}
-
 }  // namespace jaxlinalg::cuda::nn::delta

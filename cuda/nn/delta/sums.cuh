@@ -1,7 +1,7 @@
 // A warp's tile of a product a b^T: of bfloat16 operands, or of floats split in two.
 #pragma once
 
-#include "cuda/gemm/arithmetic.cuh"
+#include "cuda/common/rounding.cuh"
 #include "cuda/nn/delta/numbers.cuh"
 
 namespace jaxlinalg::cuda::nn::delta {

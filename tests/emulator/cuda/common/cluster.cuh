@@ -1,32 +1,25 @@
 // Stands in for cuda/common/cluster.cuh.
 #pragma once
 
-#include "cuda/common/platform.cuh"
+#include "cuda/common/stages.cuh"
 
 namespace jaxlinalg::cuda {
 
 inline void sync_cluster() { emulator::meet_cluster(); }
 inline void meet(int blocks) { blocks > 1 ? sync_cluster() : sync_block(); }
 
-class Inbox {
+class Inbox : StageBarrier {
  public:
-  void open() { *this = {}; }
+  void open() { reset(1); }
 
   template <class Sixteen>
   void deliver(const Sixteen& value, Sixteen* shared, int block) {
     *in_block(shared, block) = value;
-    in_block(this, block)->count(-16);
+    in_block(this, block)->land(16);
   }
 
-  void expect(int bytes) {
-    if (expected_) __builtin_trap();
-    expected_ = true;
-    count(bytes);
-  }
-
-  void wait(unsigned round) const {
-    while (odd_ == round % 2) emulator::wait_for_news();
-  }
+  void expect(int bytes) { arrive_expecting(bytes); }
+  using StageBarrier::wait;
 
  private:
   template <class T>
@@ -34,17 +27,6 @@ class Inbox {
     const std::ptrdiff_t offset = reinterpret_cast<char*>(own) - shared_memory();
     return reinterpret_cast<T*>(emulator::shared_memory_of(block) + offset);
   }
-
-  void count(int bytes) {
-    missing_ += bytes;
-    if (!expected_ || missing_ != 0) return;
-    expected_ = false;
-    odd_ = !odd_;
-    emulator::bring_news();
-  }
-
-  int missing_;
-  bool expected_, odd_;  // of the round under way
 };
 
 }  // namespace jaxlinalg::cuda

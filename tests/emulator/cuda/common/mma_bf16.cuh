@@ -39,6 +39,4 @@ inline void load_four_words_transposed(const unsigned* address, unsigned& first,
   }
 }
 
-inline float estimate_exp2(float x) { return emulator::coarsen(std::exp2(x)); }
-
 }  // namespace jaxlinalg::cuda

@@ -24,6 +24,7 @@ struct Index {
 };
 
 void run_grid(const cuda::Grid& grid, const std::function<void()>& kernel);
+void await_earlier_kernels();
 char* shared_memory();
 char* shared_memory_of(int block);  // of the caller's cluster
 // Each waits for the whole block or warp. The second returns what each lane brought.
@@ -114,7 +115,7 @@ Sixteen load_uncached(const Sixteen* global) {
   return *global;
 }
 
-inline void await_earlier_kernels() {}
+using emulator::await_earlier_kernels;
 inline void prefetch(const void*) {}
 inline int fetch_increment(int* counter) { return (*counter)++; }
 inline void raise_to(int* largest, int value) { *largest = std::max(*largest, value); }
@@ -146,6 +147,10 @@ R estimate_rsqrt(R x) {
   return emulator::coarsen(1 / std::sqrt(emulator::flush(x)));
 }
 
+inline float rounded_product(float x, float y) { return x * y; }
+
+inline float estimate_exp2(float x) { return emulator::coarsen(std::exp2(x)); }
+
 inline int high_word(float x) { return std::bit_cast<int>(x); }
 inline int high_word(double x) { return static_cast<int>(std::bit_cast<std::int64_t>(x) >> 32); }
 
@@ -158,6 +163,8 @@ R from_high_word(int word) {
   }
 }
 
+inline int count_set_bits(unsigned bits) { return std::popcount(bits); }
+inline int highest_set_bit(unsigned bits) { return 31 - std::countl_zero(bits); }
 inline int lowest_set_bit(unsigned bits) { return bits == 0 ? -1 : std::countr_zero(bits); }
 
 template <auto kKernel, class Arguments>

@@ -38,6 +38,12 @@ class StageBarrier {
     }
   }
 
+ protected:
+  void land(int bytes) {
+    bytes_ -= bytes;
+    end_phase_if_due();
+  }
+
  private:
   struct Copy {
     StageBarrier* barrier;
@@ -50,8 +56,7 @@ class StageBarrier {
     return std::erase_if(copies_, [&](const Copy& copy) {
       if (copy.barrier != this) return false;
       std::memcpy(copy.target, copy.source, copy.bytes);
-      bytes_ -= copy.bytes;
-      end_phase_if_due();
+      land(copy.bytes);
       return true;
     });
   }

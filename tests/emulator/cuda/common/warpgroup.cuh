@@ -1,5 +1,5 @@
 // Stands in for cuda/common/warpgroup.cuh. A product reads shared memory and writes its result
-// only when it is waited for. A card with an H100's shared memory has the products.
+// only when it is waited for.
 #pragma once
 
 #include <deque>
@@ -26,9 +26,6 @@ namespace jaxlinalg::cuda {
 constexpr int kWarpgroup = 4 * kWarp, kSwizzleBytes = 128, kPanelAlignment = 8 * kSwizzleBytes;
 constexpr bool kHasWarpgroups = true;
 
-inline bool has_warpgroups(const Device& device) { return device.shared_bytes >= 232448; }
-inline bool may_have_warpgroups(const Device& device) { return has_warpgroups(device); }
-
 inline char* aligned_shared_memory() {
   return shared_memory() + -reinterpret_cast<std::uintptr_t>(shared_memory()) % kPanelAlignment;
 }
@@ -49,12 +46,6 @@ struct SharedMatrix {
 
 inline void show_to_products() {}
 inline void open_products() {}
-
-template <int kThreads>
-void sync_warpgroups() {
-  if (kThreads != blockDim.x) __builtin_trap();
-  sync_block();
-}
 
 inline void close_products() {
   emulator::Products& products = emulator::own_products();

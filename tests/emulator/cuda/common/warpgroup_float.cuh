@@ -5,8 +5,6 @@
 
 namespace jaxlinalg::cuda {
 
-inline bool plans_for_warpgroups(const Device& device) { return has_warpgroups(device); }
-
 struct BlockedHalves {
   explicit BlockedHalves(const void* first) : start(static_cast<const char*>(first)) {}
 

@@ -1,0 +1,91 @@
+// The streams on which part of a call runs beside the rest. Events tie them to the caller's, so a
+// graph captures both.
+#include <array>
+#include <optional>
+
+#include "cuda/common/platform.cuh"
+
+namespace jaxlinalg::cuda {
+namespace {
+
+class SideStream {
+ public:
+  SideStream() {
+    check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking));
+    check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming));
+  }
+
+  SideStream(const SideStream&) = delete;
+
+  // These fail, harmlessly, if the runtime has already shut down.
+  ~SideStream() {
+    cudaEventDestroy(event_);
+    cudaStreamDestroy(stream_);
+  }
+
+  cudaStream_t stream() const { return stream_; }
+  void follow(cudaStream_t caller) const { order(caller, stream_); }
+  void lead(cudaStream_t caller) const { order(stream_, caller); }
+
+ private:
+  void order(cudaStream_t first, cudaStream_t second) const {
+    check(cudaEventRecord(event_, first));
+    check(cudaStreamWaitEvent(second, event_));
+  }
+
+  cudaStream_t stream_ = nullptr;
+  cudaEvent_t event_ = nullptr;
+};
+
+// A thread keeps one for each of the streams that it used last, so that they do not hold up each
+// other.
+const SideStream& side_stream_of(cudaStream_t caller) {
+  struct Slot {
+    int device;
+    cudaStream_t caller;
+    std::optional<SideStream> side;
+  };
+  thread_local std::array<Slot, 16> slots;
+  thread_local std::size_t taken = 0;
+  const int device = current_device().index;
+  for (const Slot& slot : slots) {
+    if (slot.side && slot.device == device && slot.caller == caller) return *slot.side;
+  }
+  Slot& slot = slots[taken++ % slots.size()];
+  if (!slot.side || slot.device != device) slot.side.emplace();
+  slot.device = device;
+  slot.caller = caller;
+  return *slot.side;
+}
+
+// Zero outside a capture.
+unsigned long long capture_of(cudaStream_t stream) {
+  cudaStreamCaptureStatus status;
+  unsigned long long id = 0;
+  check(cudaStreamGetCaptureInfo(stream, &status, &id));
+  return status == cudaStreamCaptureStatusNone ? 0 : id + 1;
+}
+
+}  // namespace
+
+void run_together(Stream stream, const std::function<void()>& urgent,
+                  const std::function<void(Stream)>& other) {
+  const auto caller = static_cast<cudaStream_t>(stream);
+  const SideStream& side = side_stream_of(caller);
+  // A stream stays in a capture until that ends, and cannot join another.
+  if (const auto capture = capture_of(side.stream()); capture && capture != capture_of(caller)) {
+    urgent();
+    return other(stream);
+  }
+  side.follow(caller);
+  try {
+    urgent();
+    other(side.stream());
+  } catch (...) {
+    side.lead(caller);  // The caller is about to free the workspace.
+    throw;
+  }
+  side.lead(caller);
+}
+
+}  // namespace jaxlinalg::cuda
