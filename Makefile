@@ -7,6 +7,8 @@ CUDA ?= AUTO
 CUDA_ARCHITECTURES ?=
 # Passed on to pytest, the demo or the benchmark.
 ARGS ?=
+# The demo and the benchmark do not need it.
+EMULATOR ?= $(if $(filter-out demo bench,$(MAKECMDGOALS)),ON,OFF)
 
 BIN := $(CURDIR)/.venv/bin
 LOCKED := mkdir -p build && flock build/lock
@@ -14,8 +16,6 @@ NATIVE_SOURCES = $(shell find bindings core cpu cuda tests -name '*.h' -o -name 
                    -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: demo test bench build lint format clean
-
-demo bench: EMULATOR ?= OFF
 
 demo: build
 	$(BIN)/python examples/demo.py $(ARGS)
@@ -30,7 +30,7 @@ build: .venv/installed
 	$(LOCKED) env PATH="$(BIN):$$PATH" $(BIN)/python -m pip install --verbose --no-deps \
 	  --no-build-isolation --editable . -C build-dir=build/dev \
 	  -C cmake.define.JAXLINALG_CUDA=$(CUDA) \
-	  -C cmake.define.JAXLINALG_EMULATOR=$(or $(EMULATOR),ON) \
+	  -C cmake.define.JAXLINALG_EMULATOR=$(EMULATOR) \
 	  -C "cmake.define.CMAKE_CUDA_ARCHITECTURES=$(CUDA_ARCHITECTURES)"
 
 lint: .venv/installed
