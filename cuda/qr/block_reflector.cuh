@@ -14,6 +14,7 @@ struct BlockReflector {
   Matrices<const T> vectors, tau;
   Matrices<T> gram;     // count x count
   Matrices<T> scratch;  // see Product
+  int spared = 0;       // likewise
 
   // Must come before `apply`. Always at full precision, or Q would not be orthogonal.
   void compute_gram(Stream stream) const {
@@ -28,20 +29,25 @@ struct BlockReflector {
     subtract({count, cols, false, gram, tau, weights}, c, Precision::kFull, stream);
   }
 
-  // Computes `gram`, and multiplies by the block's adjoint a `c` that adjoins the vectors on their
-  // right. The weights adjoin `gram` likewise, so that one product can give both.
+  // The same with the block's adjoint.
+  void reduce(Matrices<T> c, std::int64_t cols, Matrices<T> weights, Precision precision,
+              Stream stream) const {
+    Product<T> product = projection({c}, cols, weights);
+    product.precision = precision;
+    multiply(product, stream);
+    subtract({count, cols, true, gram, tau, weights}, c, precision, stream);
+  }
+
+  // `compute_gram` and `reduce`, for a `c` that adjoins the vectors on their right. The weights
+  // adjoin `gram` likewise, so that one product can give both.
   void reduce_neighbours(Matrices<T> c, std::int64_t cols, Precision precision,
                          Stream stream) const {
     const Matrices<T> weights = gram.from(0, count);
-    if (precision == Precision::kFull) {
-      multiply(projection({vectors, false, Triangle::kUnitLower, count}, count + cols, gram),
-               stream);
-    } else {
+    if (precision != Precision::kFull) {
       compute_gram(stream);
-      Product<T> product = projection({c}, cols, weights);
-      product.precision = precision;
-      multiply(product, stream);
+      return reduce(c, cols, weights, precision, stream);
     }
+    multiply(projection({vectors, false, Triangle::kUnitLower, count}, count + cols, gram), stream);
     subtract({count, cols, true, gram, tau, weights}, c, precision, stream);
   }
 
@@ -50,15 +56,16 @@ struct BlockReflector {
   Product<T> projection(const Factor<T>& right, std::int64_t cols, Matrices<T> result) const {
     Product<T> product{batch, count, cols, rows, v().transposed(), right, result};
     product.scratch = scratch;
+    product.spared = spared;
     return product;
   }
 
   void subtract(const Substitution<T>& s, Matrices<T> c, Precision precision, Stream stream) const {
     launch_substitution(batch, s, stream);
-    multiply(
-        Product<T>{
-            batch, rows, s.cols, count, v(), {s.weights}, c, -1, true, Triangle::kFull, precision},
-        stream);
+    Product<T> product{batch, rows, s.cols, count, v(), {s.weights}, c, -1, true};
+    product.precision = precision;
+    product.spared = spared;
+    multiply(product, stream);
   }
 };
 

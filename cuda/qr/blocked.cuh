@@ -1,7 +1,11 @@
 // Householder QR at any size: blocks of reflectors, each found at once or by panels of 32 columns,
 // and Q by the same blocks.
+//
+// A block of a few matrices keeps few multiprocessors busy. The others meanwhile apply the last
+// block to the columns further right, and to Q.
 #pragma once
 
+#include "cuda/qr/adjoin.cuh"
 #include "cuda/qr/block_reflector.cuh"
 #include "cuda/qr/panel.cuh"
 #include "cuda/qr/passes.cuh"
@@ -27,13 +31,17 @@ class BlockedQr {
                     2 * cleared_.batch_stride};
     tau_ = carver_.take<T>(1, p_.reflectors);
     projections_ = carver_.take<T>(block, factors() ? p_.cols : p_.reflectors);
-    q_weights_ = carver_.take<T>(block, p_.q_cols);
     scratch_ = carver_.take<T>(1, p_.rows < 256 ? 0 : p_.rows * p_.reflectors / 4);
-    if (!factors() || works_in_r()) return;
-    // Aligning the rows of a narrow matrix would take too much memory.
-    const bool narrow = p_.cols < 8 * Pack<T>::kSize;
-    work_ = narrow ? carver_.take<T>(1, p_.rows * p_.cols) : carver_.take<T>(p_.rows, p_.cols);
-    if (narrow) work_.stride = p_.cols;
+    if (factors() && !works_in_r()) {
+      // Aligning the rows of a narrow matrix would take too much memory.
+      const bool narrow = p_.cols < 8 * Pack<T>::kSize;
+      work_ = narrow ? carver_.take<T>(1, p_.rows * p_.cols) : carver_.take<T>(p_.rows, p_.cols);
+      if (narrow) work_.stride = p_.cols;
+      // Until the end R is free. Its rows may be slower, since they need not be aligned.
+      weighs_in_r_ = carver_.bytes_per_matrix() + block * (p_.q_cols + 3) * sizeof(T) >
+                     2 * p_.rows * p_.cols * sizeof(T);
+    }
+    if (!weighs_in_r_) q_weights_ = carver_.take<T>(block, p_.q_cols);
   }
 
   std::size_t workspace_per_matrix() const { return carver_.bytes_per_matrix(); }
@@ -46,16 +54,25 @@ class BlockedQr {
       const auto tau = Matrices<const T>::compact(buffers.given_tau, 1, p_.reflectors);
       if (p_.reflectors > 0)
         sweep(p_.batch, p_.rows, p_.reflectors, MeasureColumns<T>{a, tau, sizes_}, stream);
-      return form_q(a, tau, q, stream);
+      form_q(a, tau, q, stream);
+      return spoil_q(q, stream);
     }
 
     const auto r = Matrices<T>::compact(buffers.r, p_.r_rows, p_.cols);
     if (works_in_r()) work_ = r;
+    if (weighs_in_r_) q_weights_ = {r.data, p_.q_cols, r.batch_stride};
     if (buffers.tau) tau_ = Matrices<T>::compact(buffers.tau, 1, p_.reflectors);
     sweep(p_.batch, p_.rows, p_.cols, MeasureColumns<T>{a, {}, sizes_}, stream);
     sweep(p_.batch, p_.rows, p_.cols, ScaleColumns<T>{a, work_, sizes_}, stream);
-    factor(stream);
-    if (p_.q_cols > 0) form_q(work_, tau_, q, stream);
+    if (forms_q_alongside()) {
+      sweep(p_.batch, p_.rows, p_.rows, SetDiagonal<T>{q, T{1}}, stream);
+      factor(q, stream);
+      adjoin_in_place(p_.batch, p_.rows, q, stream);
+    } else {
+      factor({}, stream);
+      if (p_.q_cols > 0) form_q(work_, tau_, q, stream);
+    }
+    spoil_q(q, stream);
     if (buffers.tau) sweep(p_.batch, 1, p_.reflectors, Spoil<T>{tau_, sizes_.words}, stream);
     sweep(p_.batch, p_.r_rows, p_.cols, ExtractR<T>{work_, r, sizes_, buffers.tau != nullptr},
           stream);
@@ -96,8 +113,13 @@ class BlockedQr {
             static_cast<unsigned>(first)};
   }
 
-  void factor_block(std::int64_t first, std::int64_t end, Stream stream) const {
-    const Panel<T> whole = panel(first, static_cast<int>(end - first));
+  Panel<T> block_panel(std::int64_t first) const {
+    return panel(first, places_before(p_.reflectors, first, kBlock));
+  }
+
+  void factor_block(std::int64_t first, Stream stream) const {
+    const Panel<T> whole = block_panel(first);
+    const std::int64_t end = first + whole.cols;
     if (WidePanels::suits(whole, current_device())) return WidePanels::factor(whole, stream);
     for (std::int64_t k = first; k < end; k += kQrPanel) {
       const BlockReflector<T> narrow = reflectors(work_, tau_, k, kQrPanel);
@@ -108,15 +130,61 @@ class BlockedQr {
     }
   }
 
-  void factor(Stream stream) const {
+  // The multiprocessors that the block from `first` holds, or 0 unless it leaves half of them idle.
+  int held_by_block(std::int64_t first) const {
+    if (first >= p_.reflectors) return 0;
+    const Device& device = current_device();
+    const std::int64_t held = p_.batch * WidePanels::blocks(p_.rows - first);
+    const bool few =
+        2 * held <= device.multiprocessors && WidePanels::suits(block_panel(first), device);
+    return few ? static_cast<int>(held) : 0;
+  }
+
+  // Of `cols` columns from row `first` down, for each multiprocessor.
+  std::int64_t bytes_each(std::int64_t first, std::int64_t cols) const {
+    return p_.batch * (p_.rows - first) * cols * std::int64_t{sizeof(T)} /
+           current_device().multiprocessors;
+  }
+
+  // Forwards, a square Q costs half as much again, which pays while the blocks hide it.
+  bool forms_q_alongside() const {
+    return p_.q_cols == p_.rows && held_by_block(kBlock) > 0 && bytes_each(0, p_.rows) <= 512 << 10;
+  }
+
+  // Also multiplies `q_adjoint`, if there is one, by the adjoint of each block.
+  void factor(Matrices<T> q_adjoint, Stream stream) const {
+    factor_block(0, stream);
     for (std::int64_t first = 0; first < p_.reflectors; first += kBlock) {
-      const BlockReflector<T> block = reflectors(work_, tau_, first, kBlock);
+      BlockReflector<T> block = reflectors(work_, tau_, first, kBlock);
       const std::int64_t end = first + block.count;
-      factor_block(first, end, stream);
-      if (end < p_.cols) {
-        block.reduce_neighbours(work_.from(first, end), p_.cols - end, update_precision(), stream);
+      const int held = held_by_block(end);
+      // Columns from `far` on are left until the next block is under way, if they are worth the
+      // further launches and Q does not fill that time.
+      const bool looks_ahead = held > 0 && bytes_each(first, p_.cols - end - kBlock) >= 16 << 10 &&
+                               (!q_adjoint.data || bytes_each(first, p_.rows) <= 128 << 10);
+      const std::int64_t far = looks_ahead ? end + kBlock : p_.cols;
+      if (end < far) {
+        block.reduce_neighbours(work_.from(first, end), far - end, update_precision(), stream);
       } else if (p_.q_cols > 0) {
         block.compute_gram(stream);
+      }
+
+      const auto go_on = [&] {
+        if (end < p_.reflectors) factor_block(end, stream);
+      };
+      const auto catch_up = [&](Stream side) {
+        if (looks_ahead)
+          block.reduce(work_.from(first, far), p_.cols - far, projections_.from(0, far),
+                       update_precision(), side);
+        if (q_adjoint.data)
+          block.reduce(q_adjoint.from(first, 0), p_.rows, q_weights_, Precision::kFull, side);
+      };
+      if (held > 0 && (looks_ahead || q_adjoint.data)) {
+        block.spared = held;
+        run_together(stream, go_on, catch_up);
+      } else {
+        catch_up(stream);
+        go_on();
       }
     }
   }
@@ -131,7 +199,10 @@ class BlockedQr {
       if (!factors()) block.compute_gram(stream);
       block.apply(q.from(first, first), p_.q_cols - first, q_weights_, stream);
     }
-    sweep(p_.batch, p_.rows, p_.q_cols, Spoil<T>{q, sizes_.words}, stream);
+  }
+
+  void spoil_q(Matrices<T> q, Stream stream) const {
+    if (p_.q_cols > 0) sweep(p_.batch, p_.rows, p_.q_cols, Spoil<T>{q, sizes_.words}, stream);
   }
 
   const Householder p_;
@@ -139,6 +210,7 @@ class BlockedQr {
   Matrices<std::uint64_t> cleared_;
   ColumnSizes<T> sizes_;
   Matrices<T> tau_, projections_, q_weights_, scratch_, work_;
+  bool weighs_in_r_ = false;
 };
 
 template <class T>

@@ -1,0 +1,40 @@
+"""QR of a few matrices, whose updates and Q run on a second stream beside the next block."""
+
+import pytest
+
+from tests.backends import BACKENDS
+from tests.checks import assert_no, assert_same_bits
+from tests.faults import plant
+from tests.forms import FORMS
+
+QR = FORMS["qr"]
+
+
+@pytest.mark.parametrize(
+    ("form", "dtype", "shape"),
+    [
+        ("qr", "float32", (133, 600)),
+        ("qr_complete", "complex128", (101, 70)),
+        ("geqrf", "complex128", (130, 300)),
+    ],
+)
+def test_either_stream_may_go_first(form, dtype, shape):
+    form, results = FORMS[form], []
+    operands = form.random(1, shape, dtype)
+    for name in ("emulator", "emulator_reversed"):
+        with BACKENDS[name].activated() as backend:
+            results.append(backend.run(form, *operands))
+    assert_no(form.complaints(operands, results[0]))
+    assert_same_bits(*results, shape)
+
+
+@pytest.mark.parametrize("shape", [(1030, 1030), (515, 6000), (1500, 1100)], ids=str)
+@pytest.mark.parametrize("form", [QR, QR.fast, FORMS["qr_complete"], FORMS["geqrf"]], ids=str)
+def test_large_matrices(gpu, dtype, form, shape):
+    names = ["random", "singular"]
+    assert_no(gpu.complaints(form, form.matrices(names, shape, dtype), names))
+
+
+def test_a_failure_stays_in_its_matrix(gpu):
+    faults = [(0, (300, 3), float("nan"), 1)]
+    assert_no(plant(gpu, QR, QR.random(2, (515, 4000), "float32"), faults))
