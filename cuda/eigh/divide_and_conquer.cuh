@@ -54,22 +54,29 @@ class DivideAndConquer {
     launch<solve_leaves<R>>(
         {batch_ * level.live_nodes(), 2 * kLargestLeaf, sizeof(LeafStorage<R>), Start::kEarly},
         stream, level);
+    const bool few = batch_ * level.n <= 128 * current_device().multiprocessors;
     for (int depth = depth_ - 1; depth >= 0; --depth) {
       level.width *= 2;
       level.last = depth == 0;
-      const Grid by_value{batch_ * ceil_div(level.n, MergeTask<R>::kPerBlock), kMergeThreads, 0,
-                          Start::kEarly};
-      launch<sort_halves<R>>(by_value, stream, level);
-      launch<deflate_nodes<R>>({batch_ * level.live_nodes(), kWarp, 0, Start::kEarly}, stream,
-                               level);
-      launch<find_roots<R>>(by_value, stream, level);
-      if (eigenvectors.data || !level.last) launch<weigh_sources<R>>(by_value, stream, level);
-      launch<finish_columns<R>>(by_value, stream, level);
+      few ? merge<16>(level, stream) : merge<4>(level, stream);
       if (eigenvectors.data) combine(level, depth, eigenvectors, stream);
     }
   }
 
  private:
+  // The level's eigenvalues, and what makes its eigenvectors, with kLanes lanes for each.
+  template <int kLanes>
+  void merge(const Level<R>& level, Stream stream) const {
+    const Grid by_value{batch_ * ceil_div(level.n, MergeTask<R, kLanes>::kPerBlock), kMergeThreads,
+                        0, Start::kEarly};
+    launch<sort_halves<R, kLanes>>(by_value, stream, level);
+    launch<deflate_nodes<R>>({batch_ * level.live_nodes(), kWarp, 0, Start::kEarly}, stream, level);
+    launch<find_roots<R, kLanes>>(by_value, stream, level);
+    if (level.leaf_vectors.data || !level.last)
+      launch<weigh_sources<R, kLanes>>(by_value, stream, level);
+    launch<finish_columns<R, kLanes>>(by_value, stream, level);
+  }
+
   Matrices<R> stacked(R* data, int width) const {
     return {data, width, std::int64_t{padded_} * width};
   }

@@ -66,9 +66,20 @@ struct Deflation {
   int count = 0, start = 0;
   R position = 0, mass = 0, total = 0;
 
+  JAXLINALG_INLINE bool keeps(const Entry<R>& entry) const {
+    return rho * fabs(entry.z) > tolerance;
+  }
+
+  JAXLINALG_INLINE void start_run(int poles, int place, R value, R square) {
+    count = poles;
+    start = place;
+    position = value;
+    mass = square;
+  }
+
   // Unless it drops the entry, it has changed the last pole.
   JAXLINALG_INLINE void take(Entry<R>& entry, int place) {
-    if (!(rho * fabs(entry.z) > tolerance)) return;
+    if (!keeps(entry)) return;
     const R square = entry.z * entry.z, joined = square + mass, gap = entry.value - position;
     // Both sides are over the tolerance, or their products of small numbers would underflow.
     const R apart = gap * entry.z * quick_reciprocal(tolerance);
@@ -79,10 +90,7 @@ struct Deflation {
       position += shift;
       mass = joined;
     } else {
-      ++count;
-      start = place;
-      position = entry.value;
-      mass = square;
+      start_run(count + 1, place, entry.value, square);
     }
     entry.pole = count - 1;
     entry.start = start;

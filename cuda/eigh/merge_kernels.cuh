@@ -7,7 +7,7 @@
 namespace jaxlinalg::cuda {
 
 constexpr int kLargestLeaf = 64;
-constexpr int kMergeLanes = 4, kMergeThreads = 128;
+constexpr int kMergeThreads = 128;
 
 // A tree's nodes at this level are `width` wide, but for the last ones, which end at n or are
 // empty. Their eigenvectors are stored width x width, node after node, and are zero beyond n.
@@ -88,9 +88,9 @@ __global__ void __launch_bounds__(2 * kLargestLeaf, 32 / sizeof(R)) solve_leaves
 }
 
 // The eigenvalue that the caller's lanes work on. Beyond n, its span is empty.
-template <class R>
+template <class R, int kLanes>
 struct MergeTask {
-  static constexpr int kPerBlock = kMergeThreads / kMergeLanes;
+  static constexpr int kPerBlock = kMergeThreads / kLanes;
   std::int64_t matrix;
   int index, node;
   Span span;
@@ -99,9 +99,9 @@ struct MergeTask {
   JAXLINALG_INLINE explicit MergeTask(const Level<R>& level) {
     const int blocks = ceil_div(level.n, kPerBlock);
     matrix = blockIdx.x / blocks;
-    index = blockIdx.x % blocks * kPerBlock + threadIdx.x / kMergeLanes;
+    index = blockIdx.x % blocks * kPerBlock + threadIdx.x / kLanes;
     present = index < level.n;
-    writes = present && threadIdx.x % kMergeLanes == 0;
+    writes = present && threadIdx.x % kLanes == 0;
     if (!present) index = 0;
     node = index / level.width;
     span = present ? level.span(node) : Span{0, 0, 0};
@@ -112,7 +112,7 @@ struct MergeTask {
     return &array(matrix, 0, 0);
   }
 
-  JAXLINALG_INLINE SecularEquation<R, kMergeLanes> equation(const Level<R>& level) const {
+  JAXLINALG_INLINE SecularEquation<R, kLanes> equation(const Level<R>& level) const {
     return {(*this)[level.poles] + span.begin, (*this)[level.clearances] + span.begin,
             (*this)[level.nodes][node].poles};
   }
@@ -122,14 +122,13 @@ struct MergeTask {
   }
 };
 
-template <class R>
+template <class R, int kLanes>
 __global__ void __launch_bounds__(kMergeThreads) sort_halves(Level<R> level) {
   await_earlier_kernels();
-  const MergeTask<R> own(level);
+  const MergeTask<R, kLanes> own(level);
   const int i = own.index;
   R largest = 0;
-  const int place =
-      sorted_place<kMergeLanes>(own[level.d], i, own.span.begin, own.span.end, largest);
+  const int place = sorted_place<kLanes>(own[level.d], i, own.span.begin, own.span.end, largest);
   if (!own.writes) return;
   const auto tear =
       Tear<R>::scaled(own.span.middle < level.n ? own[level.e][own.span.middle - 1] : 0, largest);
@@ -140,7 +139,48 @@ __global__ void __launch_bounds__(kMergeThreads) sort_halves(Level<R> level) {
   if (i == own.span.begin) own[level.nodes][own.node].tear = tear;
 }
 
-// A warp for each node. Every lane follows the whole scan, and keeps the result for its own entry.
+// Takes the warp's 32 entries at once, unless one of them joins a run. Each lane supposes that no
+// earlier one does, and so knows the pole before its own.
+template <class R>
+JAXLINALG_INLINE bool take_apart(Deflation<R>& deflation, Entry<R>& own, int start,
+                                 Pole<R>* poles) {
+  const int lane = threadIdx.x;
+  const unsigned earlier = warp_ballot(deflation.keeps(own)) & ((1u << lane) - 1);
+  const int previous = larger(highest_set_bit(earlier), 0);
+  const R value = shuffle(own.value, previous, kWarp), z = shuffle(own.z, previous, kWarp);
+  Deflation<R> supposed = deflation;
+  supposed.total = 0;
+  if (earlier)
+    supposed.start_run(deflation.count + count_set_bits(earlier), start + previous, value, z * z);
+  Entry<R> entry = own;
+  supposed.take(entry, start + lane);
+  if (warp_any(!entry.dropped() && !entry.has_root(start + lane))) return false;
+
+  own = entry;
+  if (!own.dropped()) poles[own.pole] = supposed.last_pole();
+  const auto last = [](auto x) { return shuffle(x, kWarp - 1, kWarp); };
+  deflation.start_run(last(supposed.count), last(supposed.start), last(supposed.position),
+                      last(supposed.mass));
+  deflation.total += lanes_sum<kWarp>(supposed.total);
+  return true;
+}
+
+// Otherwise every lane follows the whole scan, and keeps the result for its own entry.
+template <class R>
+JAXLINALG_INLINE void take_in_turn(Deflation<R>& deflation, Entry<R>& own, int start,
+                                   Pole<R>* poles) {
+  const int lane = threadIdx.x;
+  const Entry<R> given = own;
+#pragma unroll 8
+  for (int i = 0; i < kWarp; ++i) {
+    Entry<R> entry{shuffle(given.value, i, kWarp), shuffle(given.z, i, kWarp)};
+    deflation.take(entry, start + i);
+    if (lane == i) own = entry;
+    if (lane == 0 && !entry.dropped()) poles[entry.pole] = deflation.last_pole();
+  }
+}
+
+// A warp for each node.
 template <class R>
 __global__ void __launch_bounds__(kWarp) deflate_nodes(Level<R> level) {
   await_earlier_kernels();
@@ -156,16 +196,10 @@ __global__ void __launch_bounds__(kWarp) deflate_nodes(Level<R> level) {
   Entry<R> next = fetch(span.begin + lane);
 #pragma unroll 1
   for (int start = span.begin; start < span.end; start += kWarp) {
-    const Entry<R> given = next;
-    Entry<R> own = given;
+    Entry<R> own = next;
     next = fetch(start + kWarp + lane);
-#pragma unroll 8
-    for (int i = 0; i < kWarp; ++i) {
-      Entry<R> entry{shuffle(given.value, i, kWarp), shuffle(given.z, i, kWarp)};
-      deflation.take(entry, start + i);
-      if (lane == i) own = entry;
-      if (lane == 0 && !entry.dropped()) poles[entry.pole] = deflation.last_pole();
-    }
+    if (!take_apart(deflation, own, start, poles)) take_in_turn(deflation, own, start, poles);
+    sync_warp();  // Another lane may rewrite the last pole.
     if (start + lane < span.end) entries[start + lane] = own;
   }
   if (lane != 0) return;
@@ -173,10 +207,10 @@ __global__ void __launch_bounds__(kWarp) deflate_nodes(Level<R> level) {
   node.total_mass = deflation.total_mass(span.end - span.begin);
 }
 
-template <class R>
+template <class R, int kLanes>
 __global__ void __launch_bounds__(kMergeThreads) find_roots(Level<R> level) {
   await_earlier_kernels();
-  const MergeTask<R> own(level);
+  const MergeTask<R, kLanes> own(level);
   const auto& node = own[level.nodes][own.node];
   const Entry<R> entry = own.entry(level);
   const Root<R> root = own.equation(level).solve(entry, own.index, node.total_mass);
@@ -186,10 +220,10 @@ __global__ void __launch_bounds__(kMergeThreads) find_roots(Level<R> level) {
   if (!root.converged) raise_to(own[level.failed], 1);
 }
 
-template <class R>
+template <class R, int kLanes>
 __global__ void __launch_bounds__(kMergeThreads) weigh_sources(Level<R> level) {
   await_earlier_kernels();
-  const MergeTask<R> own(level);
+  const MergeTask<R, kLanes> own(level);
   const int column = own[level.places][own.index].column;
   const R edge = own[column < own.span.middle ? level.first_row : level.last_row][column];
   const Source<R> source = own.equation(level).source(own.entry(level), edge);
@@ -197,14 +231,14 @@ __global__ void __launch_bounds__(kMergeThreads) weigh_sources(Level<R> level) {
 }
 
 // The new eigenvectors' norms and edges. At the last level, their order instead of their edges.
-template <class R>
+template <class R, int kLanes>
 __global__ void __launch_bounds__(kMergeThreads) finish_columns(Level<R> level) {
   await_earlier_kernels();
-  const MergeTask<R> own(level);
+  const MergeTask<R, kLanes> own(level);
   int column = own.index;
   if (level.last) {
     R largest = 0;
-    column = sorted_place<kMergeLanes>(own[level.d], own.index, 0, own.span.end, largest);
+    column = sorted_place<kLanes>(own[level.d], own.index, 0, own.span.end, largest);
     if (own.writes) own[level.sorted][column] = own[level.d][own.index];
     if (!level.leaf_vectors.data) return;
   }
@@ -212,13 +246,13 @@ __global__ void __launch_bounds__(kMergeThreads) finish_columns(Level<R> level) 
       Combination<R>::of(own.entry(level), own.index, own[level.places][own.index].root);
   R square = 0, first = 0, last = 0;
   // In pieces, or the squares that follow a large one would be lost.
-  constexpr int kTogether = 32 * kMergeLanes;
+  constexpr int kTogether = 32 * kLanes;
 #pragma unroll 1
-  for (int start = own.span.begin + threadIdx.x % kMergeLanes; start < own.span.end;
+  for (int start = own.span.begin + threadIdx.x % kLanes; start < own.span.end;
        start += kTogether) {
     R piece = 0;
 #pragma unroll 4
-    for (int i = start; i < smaller(start + kTogether, own.span.end); i += kMergeLanes) {
+    for (int i = start; i < smaller(start + kTogether, own.span.end); i += kLanes) {
       const Source<R> source = own[level.sources][i];
       const R coefficient = combination.coefficient(source, own[level.place_of][i]);
       piece = add_square(piece, coefficient);
@@ -227,9 +261,9 @@ __global__ void __launch_bounds__(kMergeThreads) finish_columns(Level<R> level) 
     }
     square += piece;
   }
-  const R normaliser = inverse_root(lanes_sum<kMergeLanes>(square));
-  first = lanes_sum<kMergeLanes>(first) * normaliser;
-  last = lanes_sum<kMergeLanes>(last) * normaliser;
+  const R normaliser = inverse_root(lanes_sum<kLanes>(square));
+  first = lanes_sum<kLanes>(first) * normaliser;
+  last = lanes_sum<kLanes>(last) * normaliser;
   if (!own.writes) return;
   own[level.columns][column] = {combination, normaliser};
   own[level.first_row][column] = first;

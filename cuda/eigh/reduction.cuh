@@ -102,7 +102,6 @@ class Reduction {
       const int corner = k / kHermitianTile * kHermitianTile;
       Panel panel{n_ - corner,
                   k - corner,
-                  kReductionPanel,
                   a.from(corner, corner),
                   tau.from(0, corner),
                   diagonal.from(0, corner),
@@ -118,7 +117,7 @@ class Reduction {
                   {partials_}};
       const Grid grid = arrange(panel);
       launch<reduce_panel<T>>(grid, stream, panel);
-      if (panel.blocks > 1) earlier_arrivals += 2 * panel.steps * panel.blocks;
+      if (panel.blocks > 1) earlier_arrivals += 2 * kReductionPanel * panel.blocks;
 
       const int next = k + kReductionPanel, rest = n_ - next;
       multiply(Product<T>{batch_,

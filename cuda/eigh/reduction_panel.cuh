@@ -37,7 +37,7 @@ struct ReductionPanel {
   // A row of V and W, interleaved, then the row's entry of the next column of A.
   static constexpr int kPairs = 2 * kReductionPanel, kRowSize = kPairs + Pack<T>::kSize;
 
-  int size, first, steps;
+  int size, first;
   Matrices<T> a;  // zero beyond `size`, to whole tiles
   Matrices<T> tau;
   Matrices<Real<T>> diagonal, off_diagonal;
@@ -66,6 +66,7 @@ class PanelReducer {
  public:
   struct alignas(16) Shared {
     T sums[kReductionWarps<T>][kWarp], gathered[kReductionWarps<T>][kWarp];
+    T row_parts[kReductionWarps<T>][kWarp], pivot_parts[kReductionWarps<T>][kWarp];
     T of_tail[kReductionWarps<T>][kWarp], of_pivot[kReductionWarps<T>][kWarp];
     T alpha;
   };
@@ -93,7 +94,7 @@ class PanelReducer {
       set_column(i, p_.first, i >= p_.first ? entry(i, p_.first) : T{});
     });
 #pragma unroll 1
-    for (int j = 0; j < p_.steps; ++j) {
+    for (int j = 0; j < kReductionPanel; ++j) {
       meet(false);
       multiply(j);
       meet(true);
@@ -205,45 +206,66 @@ class PanelReducer {
     return quadratic;
   }
 
-  // Entry i of A t.
-  JAXLINALG_INLINE T sum_partials(int i) const {
-    constexpr int kTogether = 64 / sizeof(T);  // so that their loads overlap
-    T sum{};
-#pragma unroll 1
-    for (int start = 0; start <= tiles_; start += kTogether) {
-      T parts[kTogether] = {};
+  // A sum of terms in memory, with so many loads under way at once that one turn is usually enough.
+  struct Series {
+    static constexpr int kTogether = 64 / sizeof(T);
+    const T* terms;
+    int stride, next, step, end;
+    T sum{}, loaded[kTogether];
+
+    JAXLINALG_INLINE void load() {
 #pragma unroll
-      for (int s = 0; s < kTogether; ++s) {
-        if (start + s <= tiles_) parts[s] = partials_[(start + s) * padded_ + i];
-      }
-#pragma unroll
-      for (int s = 0; s < kTogether; ++s) sum = sum + parts[s];
+      for (int s = 0; s < kTogether; ++s, next += step)
+        loaded[s] = next < end ? terms[next * stride] : T{};
     }
-    return sum;
+
+    JAXLINALG_INLINE T finish() {
+#pragma unroll 1
+      for (;; load()) {
+#pragma unroll
+        for (int s = 0; s < kTogether; ++s) sum = sum + loaded[s];
+        if (next >= end) return sum;
+      }
+    }
+  };
+
+  // Entry i of A t, or of every `step`th of its parts.
+  JAXLINALG_INLINE Series partials_of(int i, int first = 0, int step = 1) const {
+    Series series{partials_ + i, padded_, first, step, tiles_ + 1};
+    series.load();
+    return series;
+  }
+
+  // All warps help to add up what the blocks have left: for the pivot, for the sums, and for the
+  // block's first rows. Of those, each thread gets its own entry of A t.
+  JAXLINALG_INLINE T gather(int pivot) const {
+    const int groups = larger(1, smaller((bottom_ - top_) / kWarp, warps()));
+    const int ways = small_quotient(warps(), groups), way = small_quotient(warp_, groups);
+    const bool helps = top_ < bottom_ && way < ways;
+    Series row =
+        partials_of(top_ + (warp_ - way * groups) * kWarp + lane(), helps ? way : tiles_ + 1, ways);
+    Series sums{&p_.block_sums(matrix_, 0, lane()), kWarp, warp_, warps(), p_.blocks};
+    if (p_.blocks > 1) sums.load();
+    T pivot_part{};
+    for (int part = threadIdx.x; part <= tiles_; part += blockDim.x)
+      pivot_part = pivot_part + partials_[part * padded_ + pivot];
+    shared().pivot_parts[warp_][lane()] = pivot_part;
+    if (p_.blocks > 1) shared().gathered[warp_][lane()] = sums.finish();
+    T own = row.finish();
+    shared().row_parts[warp_][lane()] = own;
+    sync_block();
+    if (way > 0) return T{};
+#pragma unroll 4
+    for (int other = 1; other < ways; ++other)
+      own = own + shared().row_parts[warp_ + other * groups][lane()];
+    return own;
   }
 
   JAXLINALG_INLINE void reflect(int j) {
     const int k = p_.first + j, pivot = k + 1;
-    const bool has_rows = top_ + warp_ * kWarp < bottom_;
-    T gathered{};
-    if (p_.blocks > 1) {
-#pragma unroll 4
-      for (int block = warp_; block < p_.blocks; block += warps()) {
-        gathered = gathered + p_.block_sums(matrix_, block, lane());
-      }
-    }
-    T head{}, pivot_part{}, early{};
-    if (has_rows) {
-      head = pivot_row()[lane()];
-      for (int part = lane(); part <= tiles_; part += kWarp)
-        pivot_part = pivot_part + partials_[part * padded_ + pivot];
-      early = sum_partials(top_ + threadIdx.x);
-    }
-    if (p_.blocks > 1) {
-      shared().gathered[warp_][lane()] = gathered;
-      sync_block();
-    }
-    if (!has_rows) return;
+    const T head = pivot_row()[lane()], early = gather(pivot);
+    if (top_ + warp_ * kWarp >= bottom_) return;
+    const T pivot_part = sum_over_warps(shared().pivot_parts);
     const T sum = sum_over_warps(p_.blocks > 1 ? shared().gathered : shared().sums);
 
     // With B for the matrix as it should be, B x = A x - (V W) (W V)^H x for x = t and for x = e.
@@ -264,7 +286,7 @@ class PanelReducer {
     sync_warp();
 
     for_own_rows([&](int i) {
-      T b_t = i < top_ + blockDim.x ? early : sum_partials(i), b_e = row(i)[Panel::kPairs];
+      T b_t = i < top_ + blockDim.x ? early : partials_of(i).finish(), b_e = row(i)[Panel::kPairs];
 #pragma unroll 4
       for (int q = 0; q < 2 * j; q += kPack) {
         const Pack<T> own = load_pack(row(i) + q);
