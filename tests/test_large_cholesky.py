@@ -76,6 +76,19 @@ def test_a_large_batch_stays_resident_for_longer(kernel_backend, n):
     assert_no(repeated_complaints(kernel_backend, LOWER, a, batch))
 
 
+@both_triangles
+@pytest.mark.parametrize(("n", "size"), [(33, 64), (64, 64), (65, 128), (128, 128)])
+def test_a_large_batch_gives_a_matrix_fewer_warps(kernel_backend, form, n, size):
+    batch = 2 * multiprocessors(kernel_backend.device) + 1
+    routes = [form.route((b, n, n), "float32", kernel_backend.device) for b in (batch - 1, batch)]
+    assert routes == ["resident 136x136", f"resident {size}x{size}"]
+    names = sample(kernel_backend, form.families, 4, form, n)
+    a = form.matrices(names, (n, n), "float32")
+    assert_no(repeated_complaints(kernel_backend, form, a, batch, names))
+    faults = [(0, (n - 1, n - 1), -1.0, n)] * (batch // 2 + 1)
+    assert_no(plant(kernel_backend, form, form.random(2 * len(faults), (n, n), "float32"), faults))
+
+
 def test_other_cards_take_the_portable_routes():
     ampere = dataclasses.replace(SMALL_CARD, shared_bytes=163 * 1024)
     with ampere.activated() as backend:

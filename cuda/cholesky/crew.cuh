@@ -29,7 +29,7 @@ struct Crew {
   static constexpr int kStages = 4;
 
   // The named barriers. The last is one for each step of a tile.
-  enum : int { kJobTaken = 1, kSolversMeet, kSlabUpdated, kSlabSolved, kStepStored };
+  enum : int { kJobTaken = 1, kSolversMeet, kStepStored };
 
   struct Stage {
     Step right, left;
@@ -40,18 +40,19 @@ struct Crew {
   Stage stages[kStages];
   DealtTile tile;
   Scale<float> row_scales[kHalfTile], col_scales[kHalfTile];
-  StageBarrier filled[kStages], emptied[kStages], tile_fetched;
+  StageBarrier filled[kStages], emptied[kStages], tile_fetched, slab_updated, slab_solved;
   Job jobs[2];  // in turn; the last has no matrix
 
   JAXLINALG_INLINE static Crew& shared() {
     return *reinterpret_cast<Crew*>(aligned_shared_memory());
   }
 
-  // The solvers and the multipliers take turns, between these four.
-  JAXLINALG_INLINE static void report_updated() { pass_by(kSlabUpdated, kSolvers + kMultipliers); }
-  JAXLINALG_INLINE static void await_updated() { sync_at(kSlabUpdated, kSolvers + kMultipliers); }
-  JAXLINALG_INLINE static void report_solved() { pass_by(kSlabSolved, kSolvers + kMultipliers); }
-  JAXLINALG_INLINE static void await_solved() { sync_at(kSlabSolved, kSolvers + kMultipliers); }
+  // The solvers and the multipliers take turns, between these four. A job has an even number of
+  // rounds, so each counts its own from zero.
+  JAXLINALG_INLINE static void report_updated() { shared().slab_updated.arrive(); }
+  JAXLINALG_INLINE static void await_updated(int round) { shared().slab_updated.wait(round); }
+  JAXLINALG_INLINE static void report_solved() { shared().slab_solved.arrive(); }
+  JAXLINALG_INLINE static void await_solved(int round) { shared().slab_solved.wait(round); }
 
   JAXLINALG_INLINE static void meet_solvers() { sync_at(kSolversMeet, kSolvers); }
 
@@ -76,7 +77,7 @@ struct TileJob : Job {
 
   JAXLINALG_INLINE bool on_diagonal() const { return band == column; }
   JAXLINALG_INLINE bool is_last() const { return part.left + kHalfTile >= part.n; }
-  JAXLINALG_INLINE int slabs() const { return ceil_div(part.cols, kSlab); }
+  JAXLINALG_INLINE int slabs() const { return 2 * ceil_div(part.cols, 2 * kSlab); }
 
   JAXLINALG_INLINE int earlier_steps() const { return column * kStepsPerTile; }
 

@@ -5,8 +5,7 @@
 
 namespace jaxlinalg::cuda {
 
-// For the solvers. Where the rows lie in whole packs, each warp moves its own 32, with a pack for
-// each lane. All else is left to Trapezoid.
+// For the solvers. Each warp moves its own 32 rows. An upper triangle is left to Trapezoid.
 class Mover {
  public:
   JAXLINALG_INLINE Mover(const TiledTask& task, const TileJob& job)
@@ -16,21 +15,10 @@ class Mover {
     const Trapezoid& part = job_.part;
     const float* const a = task_.input<float>(job_.matrix);
     if (task_.symmetrize && !job_.on_diagonal()) prefetch_mirror(a);
-    if (in_packs()) {
-      const int first = job_.on_diagonal() ? larger(0, col() - top()) : 0,
-                count = larger(0, rows() - first);
-      const float* source = part.address(a, part.top + top(), part.left + col());
-#pragma unroll 1
-      for (int eight = 0; eight < kWarp; eight += 8) {
-#pragma unroll
-        for (int i = 0; i < 8; ++i, source += part.n) {
-          copy_async(reinterpret_cast<Pack<float>*>(own(eight) + DealtTile::offset(i)),
-                     reinterpret_cast<const Pack<float>*>(source),
-                     within(eight + i - first, count));
-        }
-      }
-    } else {
+    if (part.upper) {
       part.fetch<kThreads>(a, crew_.tile);
+    } else {
+      for_own_columns([&]<class V>(int col, V) { fetch_column<V>(a, col); });
     }
     const Scale<float>* const scales = task_.ledger(job_.matrix).scales() + threadIdx.x;
     copy_async(crew_.row_scales + threadIdx.x, scales + part.top, threadIdx.x < part.rows);
@@ -43,41 +31,78 @@ class Mover {
 
   // After a barrier. The next fetch may follow.
   JAXLINALG_INLINE void store() const {
-    const Trapezoid& part = job_.part;
     float* const factor = task_.output<float>(job_.matrix);
-    if (!in_packs()) {
-      part.store<kThreads>(factor, crew_.tile);
+    if (job_.part.upper) {
+      job_.part.store<kThreads>(factor, crew_.tile);
       return Crew::meet_solvers();
     }
-    constexpr int kTogether = 8;
-    float* target = part.address(factor, part.top + top(), part.left + col());
-#pragma unroll 1
-    for (int first = 0; first < kWarp; first += kTogether) {
-      Pack<float> packs[kTogether];
-#pragma unroll
-      for (int i = 0; i < kTogether; ++i) packs[i] = load_pack(own(first) + DealtTile::offset(i));
-      if (job_.on_diagonal()) {
-#pragma unroll
-        for (int i = 0; i < 4 * kTogether; ++i) {
-          if (col() - top() - first > i / 4 - i % 4) packs[i / 4].at[i % 4] = 0;
-        }
-      }
-#pragma unroll
-      for (int i = 0; i < kTogether; ++i, target += part.n) {
-        if (first + i < rows()) store_pack(target, packs[i]);
-      }
-    }
+    for_own_columns([&]<class V>(int col, V) { store_column<V>(factor, col); });
   }
 
  private:
   static constexpr int kThreads = Crew::kSolvers;
 
   JAXLINALG_INLINE static int top() { return threadIdx.x / kWarp * kWarp; }
-  JAXLINALG_INLINE static int col() { return threadIdx.x % kWarp * 4; }
-  JAXLINALG_INLINE int rows() const { return col() < job_.part.cols ? job_.part.rows - top() : 0; }
-  // For a multiple of 8.
-  JAXLINALG_INLINE float* own(int i) const {
-    return crew_.tile.valid_row(top()) + col() + i * DealtTile::kStride;
+  JAXLINALG_INLINE int rows(int col) const {
+    return col < job_.part.cols ? job_.part.rows - top() : 0;
+  }
+
+  // For a multiple of 8, and one below 8.
+  template <class V>
+  JAXLINALG_INLINE V& own(int eight, int i, int col) const {
+    return *reinterpret_cast<V*>(crew_.tile.valid_row(top()) + col + eight * DealtTile::kStride +
+                                 DealtTile::offset(i));
+  }
+
+  // Calls visit(col, vector) for one column of packs, or if the rows are not aligned for four of
+  // entries. The choice is the same for all jobs.
+  template <class Visit>
+  JAXLINALG_INLINE void for_own_columns(Visit visit) const {
+    const auto starts = reinterpret_cast<std::uintptr_t>(task_.buffers.a) |
+                        reinterpret_cast<std::uintptr_t>(task_.buffers.factor);
+    const int lane = threadIdx.x % kWarp;
+    if ((starts | task_.n * sizeof(float)) % 16 == 0) return visit(4 * lane, Pack<float>{});
+#pragma unroll 1
+    for (int col = lane; col < kHalfTile; col += kWarp) visit(col, Vector<float, 1>{});
+  }
+
+  template <class V>
+  JAXLINALG_INLINE void fetch_column(const float* a, int col) const {
+    const Trapezoid& part = job_.part;
+    const int first = job_.on_diagonal() ? larger(0, col - top()) : 0;
+    const int count = larger(0, rows(col) - first);
+    const float* source = part.address(a, part.top + top(), part.left + col);
+#pragma unroll 1
+    for (int eight = 0; eight < kWarp; eight += 8) {
+#pragma unroll
+      for (int i = 0; i < 8; ++i, source += part.n) {
+        copy_async(&own<V>(eight, i, col), reinterpret_cast<const V*>(source),
+                   within(eight + i - first, count));
+      }
+    }
+  }
+
+  template <class V>
+  JAXLINALG_INLINE void store_column(float* factor, int col) const {
+    const Trapezoid& part = job_.part;
+    float* target = part.address(factor, part.top + top(), part.left + col);
+#pragma unroll 1
+    for (int eight = 0; eight < kWarp; eight += 8) {
+      V vectors[8];
+#pragma unroll
+      for (int i = 0; i < 8; ++i) vectors[i] = own<V>(eight, i, col);
+      if (job_.on_diagonal()) {
+#pragma unroll
+        for (int i = 0; i < 8 * V::kSize; ++i) {
+          if (col - top() - eight > i / V::kSize - i % V::kSize)
+            vectors[i / V::kSize].at[i % V::kSize] = 0;
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < 8; ++i, target += part.n) {
+        if (eight + i < rows(col)) *reinterpret_cast<V*>(target) = vectors[i];
+      }
+    }
   }
 
   JAXLINALG_INLINE void prefetch_mirror(const float* a) const {
@@ -113,13 +138,6 @@ class Mover {
         store_pack(crew_.tile.valid_row(row) + left + i, pack);
       }
     }
-  }
-
-  // The same for all jobs.
-  JAXLINALG_INLINE bool in_packs() const {
-    const auto starts = reinterpret_cast<std::uintptr_t>(task_.buffers.a) |
-                        reinterpret_cast<std::uintptr_t>(task_.buffers.factor);
-    return !task_.upper && (starts | task_.n * sizeof(float)) % 16 == 0;
   }
 
   Crew& crew_;

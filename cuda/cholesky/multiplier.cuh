@@ -166,7 +166,7 @@ class Multiplier {
       const SlabRow* const right = later_rows + within;
       later_rows += StepPart::place(kSlab, 0);
       next.read();
-      Crew::await_solved();
+      Crew::await_solved(within / kSlab);
       unsigned a[2][4];
       load_left(high_low + within, a[0]);
       load_left(low_high + within, a[1]);
@@ -176,11 +176,11 @@ class Multiplier {
       if (later > 6) add_slab<6, 10>(a, right);
       if (later > 10) add_slab<10, kGroups - 1>(a, right);
     }
-    Crew::await_solved();
+    Crew::await_solved(wanted - 1);
 #pragma unroll 1
     for (int slab = wanted; slab < slabs; ++slab) {
       Crew::report_updated();
-      Crew::await_solved();
+      Crew::await_solved(slab);
     }
   }
 
@@ -197,7 +197,7 @@ class Multiplier {
       const int within = (kGroups - 2 - later) * kSlab % kHalfStep;
       const SlabRow* const right = crew_.await_stage(turn_).right.rows() + later_rows + within;
       if (later > 0) next.read();
-      Crew::await_solved();
+      Crew::await_solved(within > 0);
       if (later > 0 && needed) {
         unsigned a[2][4];
         load_left(high + within, a[0]);

@@ -17,6 +17,11 @@ inline bool few(const Cholesky& p, const Device& device) {
   return p.batch * p.n <= 192 * device.multiprocessors;
 }
 
+// A smaller batch leaves room for more warps to a matrix.
+inline bool many(const Cholesky& p, const Device& device) {
+  return p.batch > 2 * device.multiprocessors;
+}
+
 // One product of halves is within the bound of precision="fast" from n = 512, and gains nothing
 // where the chain takes the time.
 inline bool fast(const Cholesky& p, const Device& device) {
@@ -46,8 +51,8 @@ constexpr auto table() {
         register_route<T, 16, 4>(),
         register_route<T, 24, 8>(),
         register_route<T, 32, 16, 256>(),
-        resident_route<T, 64, 1, 20>(),
-        resident_route<T, 128, 2, 8>(),
+        resident_route<T, 64, 1, 20>().when(many),
+        resident_route<T, 128, 2, 8>().when(many),
         resident_route<T, 136, 8, 2>(),
         warpgroup_route<2>("warpgroups", 224).when(hopper_and_few),
         resident_route<T, 224, 8, 2>(),

@@ -21,7 +21,7 @@ class Solver {
     passed_on_ = band.part(job.earlier_steps(), 0) + StepPart::place(row(), 0);
     entries_ = crew_.tile.valid_row(row());
     unscale_ = crew_.row_scales[row()].inverse();
-    Crew::await_updated();
+    Crew::await_updated(0);
   }
 
   JAXLINALG_INLINE void factor() {
@@ -32,8 +32,8 @@ class Solver {
 #pragma unroll
       for (int col = 0; col < kHalfStep; col += kSlab) {
         const int left = first + col;
-        if (left >= job_.part.cols) break;
-        if (left > 0) Crew::await_updated();
+        if (col == 2 * kSlab && left >= job_.part.cols) break;
+        if (left > 0) Crew::await_updated(col / kSlab);
         if (warp_bottom <= first) {
           Crew::report_solved();
           Crew::meet_solvers();
@@ -83,7 +83,7 @@ class Solver {
       for (int col = 0; col < kHalfStep; col += 2 * kSlab) {
         const int second = col + kSlab;
         const SlabBlock leading = block_at(col, col), between = block_at(second, col);
-        if (first + col > 0) Crew::await_updated();
+        if (first + col > 0) Crew::await_updated(col / (2 * kSlab));
         RowOfSlab x = load(col), y = load(second);
         leading.solve(x);
         const SlabBlock trailing = block_at(second, second);

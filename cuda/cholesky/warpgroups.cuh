@@ -25,7 +25,11 @@ class WarpgroupCholesky {
     if (threadIdx.x < Crew::kStages) {
       crew.filled[threadIdx.x].reset(1);
       crew.emptied[threadIdx.x].reset(Crew::kMultipliers);
-      if (threadIdx.x == 0) crew.tile_fetched.reset(Crew::kSolvers);
+    }
+    if (threadIdx.x == 0) {
+      crew.tile_fetched.reset(Crew::kSolvers);
+      crew.slab_updated.reset(Crew::kMultipliers);
+      crew.slab_solved.reset(Crew::kSolvers);
     }
     const int first = warp_index() * kWarp - Crew::kSolvers;
     if (first < 0) {
