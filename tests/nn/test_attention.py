@@ -60,7 +60,7 @@ def test_python_integers_serve_the_whole_batch(forward_backend):
     both.check(arrays, [nn.attention(**tensors, causal=True).numpy(force=True)])
 
 
-@pytest.mark.parametrize("scale", [0.0, 1e4])
+@pytest.mark.parametrize("scale", [0.0, 1e4, 1e10, 1e30])
 @pytest.mark.parametrize(("tokens", "dtype"), [(1, "float32"), (17, "bfloat16")])
 def test_flat_and_sharp_weights(forward_backend, tokens, dtype, scale):
     extreme = case(tokens, (1, 1), 300, 8, dtype, 290, causal=True, scale=scale)

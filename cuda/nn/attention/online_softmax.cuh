@@ -36,6 +36,15 @@ class OnlineSoftmax {
       shrink_[r] = estimate_exp2(masses_[r].peak - reference_for(peak));
       masses_[r].peak = peak;
     }
+    // A peak is rounded, and a fused product is not: for huge scores the difference would overflow.
+    constexpr float kHuge = 1 << 20;
+    if (fmaxf(fabsf(reference_for(masses_[0].peak)), fabsf(reference_for(masses_[1].peak))) >
+        kHuge) {
+#pragma unroll
+      for (int i = 0; i < 4 * kGroups; ++i)
+        scores[i / 4][i % 4] = rounded_product(scores[i / 4][i % 4], factor);
+      factor = 1;
+    }
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const float reference = reference_for(masses_[r].peak);
