@@ -1,7 +1,8 @@
 // A row is read once, into registers, and written once. A long one is cut into parts, whose blocks
-// run together and exchange their maxima and sums through the workspace.
+// run together and exchange their maxima and sums: in a cluster, or through the workspace.
 #include "cuda/nn/softmax.h"
 
+#include "cuda/common/gather.cuh"
 #include "cuda/nn/flat_grid.cuh"
 #include "cuda/nn/row_team.cuh"
 
@@ -12,7 +13,7 @@ namespace {
 constexpr int kHeldPacks = 8;
 // Several blocks of this size share a multiprocessor, so that some load while others wait.
 constexpr int kPartTeam = 256;
-constexpr int kMostPacksUncut = 512 * kHeldPacks;
+constexpr int kMostThreads = 512, kMostPacksUncut = kMostThreads * kHeldPacks;
 constexpr int kMostParts = kPartTeam;                 // Each thread listens to one.
 constexpr std::uint64_t kUnsent = ~std::uint64_t{0};  // Its maximum is NaN, which no part's is.
 
@@ -120,6 +121,28 @@ __global__ void __launch_bounds__(kLargestTeam) softmax_kernel(Task task) {
                              [](Mass mass) { return mass; });
 }
 
+struct ClusterShared {
+  char of_team[RowTeam::kSharedBytes];
+  Gather gather;
+  struct alignas(16) {
+    Mass mass;
+  } parts[kLargestCluster];
+};
+
+template <class T, class Y, bool kWhole>
+__global__ void __launch_bounds__(kLargestTeam) softmax_in_cluster_kernel(Task task) {
+  auto& shared = *reinterpret_cast<ClusterShared*>(shared_memory());
+  shared.gather.open(task.parts);
+  await_earlier_kernels();
+  const int part = blockIdx.x % task.parts, lane = threadIdx.x % kWarp;
+  softmax_part<T, Y, kWhole>(task, blockIdx.x / task.parts, part, true, [&](Mass mass) {
+    if (threadIdx.x == 0) shared.parts[part].mass = mass;
+    shared.gather.template pool<kPartTeam>(task.parts, 0, threadIdx.x < kPartTeam, task.parts - 1,
+                                           [&](int) { return shared.parts + part; });
+    return gather(RowTeam(), lane < task.parts ? shared.parts[lane].mass : Mass{});
+  });
+}
+
 template <class T, class Y, bool kWhole>
 __global__ void __launch_bounds__(kPartTeam, kLargestTeam / kPartTeam)
     softmax_in_parts_kernel(Task task) {
@@ -154,11 +177,22 @@ void start(Task task, Stream stream) {
     task.team = RowTeam::for_packs(packs, kHeldPacks);
     return launch<softmax_kernel<T, Y, kWhole>>(task.team.grid(rows), stream, task);
   }
+  const auto cut_into = [&](int parts) {
+    task.parts = smaller(task.parts, parts);
+    task.part_size = round_up(ceil_div(packs, task.parts), kWarp) * kPackSize<T>;
+  };
+  if (const int cluster = current_device().largest_cluster; packs <= cluster * kMostPacksUncut) {
+    cut_into(cluster);
+    const std::int64_t threads = ceil_div(task.part_size, kPackSize<T> * kHeldPacks);
+    task.team = RowTeam(larger<int>(kPartTeam, round_up(threads, kWarp)));
+    return launch<softmax_in_cluster_kernel<T, Y, kWhole>>(
+        {rows * task.parts, task.team.size, sizeof(ClusterShared), Start::kEarly, task.parts},
+        stream, task);
+  }
   constexpr auto kKernel = softmax_in_parts_kernel<T, Y, kWhole>;
   const int most_blocks = blocks_together<kKernel>(kPartTeam, RowTeam::kSharedBytes);
   task.team = RowTeam(kPartTeam);
-  task.parts = smaller(task.parts, most_blocks);
-  task.part_size = round_up(ceil_div(packs, task.parts), kWarp) * kPackSize<T>;
+  cut_into(most_blocks);
   const std::int64_t rows_at_once = ceil_div(rows, ceil_div(rows, most_blocks / task.parts));
   launch<kKernel>({rows_at_once * task.parts, kPartTeam, RowTeam::kSharedBytes, Start::kTogether},
                   stream, task);

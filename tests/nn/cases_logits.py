@@ -106,6 +106,7 @@ CASES = [
     softmax((3, 9, 21), "float32", causal_offset=[0, 4, 1], span=[[2, 5], [6, HIGHEST], [7, 3]]),
     softmax((2, 3, 17000), "float32", causal_offset=[9000, -2], dtype="bfloat16"),
     *(softmax((40, 262144), dtype, traits={"large": True}) for dtype in FLOATS),
+    softmax((2, 262149), "float32", "beyond a cluster"),
     softmax((3, 3000001), "float32", traits={"large": True}),
     argmax(50, "float32", transformed=True),
     *(argmax(n, dtype) for dtype in FLOATS for n in (1, 7, 24, 200, 1000, 8200, 9001)),
