@@ -11,12 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from jaxlinalg._description import dtype_name
+
 Factor = Callable[[Any], tuple[Any, ...]]
 
 
 def _weights(result: Any) -> Any:
     shape = tuple(result.shape[1:])
-    real = np.finfo(str(result.dtype).removeprefix("torch.")).dtype
+    real = np.finfo(dtype_name(result.dtype)).dtype
     return np.random.default_rng(len(shape)).uniform(1, 2, shape).astype(np.float32).astype(real)
 
 

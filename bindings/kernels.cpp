@@ -18,10 +18,6 @@ Dtype dtype(const Item& item) {
   throw std::invalid_argument("no factorization takes dtype " + std::string(item.type.name));
 }
 
-Precision precision(const Call& call) {
-  return call.option("precision") != 0 ? Precision::kFast : Precision::kFull;
-}
-
 // Only jaxlinalg.jax's operations have this option.
 bool symmetrizes(const Call& call) {
   return call.options.contains("symmetrize") && call.option("symmetrize") != 0;
@@ -84,6 +80,14 @@ auto solve(const Call& call, const Addresses& at) {
                    TriangularSolve::Buffers{at.operand(0), at.operand(1), at.result(0)});
 }
 
+// factor, cotangent -> gradient
+auto cholesky_pullback(const Call& call, const Addresses& at) {
+  const Item& factor = call.operands.at(0);
+  return std::pair(
+      CholeskyPullback{dtype(factor), call.batch, rows(factor), call.option("upper") != 0},
+      CholeskyPullback::Buffers{at.operand(0), at.operand(1), at.result(0)});
+}
+
 Triangle triangle(const Call& call, std::string_view option) {
   return static_cast<Triangle>(static_cast<int>(call.option(option)));
 }
@@ -116,6 +120,7 @@ constexpr Kernel kernel(std::string_view name) {
 
 constexpr Kernel kKernels[] = {
     kernel<cholesky>("cholesky"),
+    kernel<cholesky_pullback>("cholesky_pullback"),
     kernel<qr>("qr"),
     kernel<geqrf>("geqrf"),
     kernel<householder_product>("householder_product"),

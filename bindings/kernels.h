@@ -14,6 +14,10 @@ struct Kernel {
   void (*run)(const Call&, const Addresses&, Workspace, Stream);
 };
 
+inline Precision precision(const Call& call) {
+  return call.option("precision") != 0 ? Precision::kFast : Precision::kFull;
+}
+
 const Kernel& find_kernel(std::string_view name);
 
 // For kernels that only some back ends have. To be called while the module is being loaded.

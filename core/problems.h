@@ -116,6 +116,18 @@ struct TriangularSolve {
   };
 };
 
+// The Hermitian cotangent of A, from its Cholesky factor and the factor's cotangent.
+struct CholeskyPullback {
+  Dtype dtype;
+  std::int64_t batch, n;
+  bool upper;
+
+  struct Buffers {
+    const void *factor, *cotangent;  // [batch, n, n]; one triangle of each is read
+    void* gradient;                  // [batch, n, n]
+  };
+};
+
 enum class Triangle { kFull, kLower, kUpper, kUnitLower };
 
 // result = [result +] alpha op(left) op(right), for the product layer's own tests and benchmark.

@@ -70,14 +70,8 @@ struct Request {
 
   void run(const typename Problem::Buffers& buffers, Workspace workspace, Stream stream) const {
     const Route<Problem>& route = choose(current_device());
-    if (route.workspace_per_matrix) {
-      const std::size_t bytes = problem.batch * route.workspace_per_matrix(problem);
-      if (workspace.bytes < bytes || reinterpret_cast<std::uintptr_t>(workspace.data) % 16 != 0) {
-        throw std::runtime_error("this device needs a workspace of " + std::to_string(bytes) +
-                                 " bytes, aligned to 16, and got " +
-                                 std::to_string(workspace.bytes));
-      }
-    }
+    if (route.workspace_per_matrix)
+      require_workspace(workspace, problem.batch * route.workspace_per_matrix(problem));
     route.launch({problem, buffers, workspace.data}, stream);
   }
 };
@@ -115,6 +109,10 @@ Request<TriangularSolve> request(const TriangularSolve& p) {
   return {p, with_scalar(p.dtype, []<class T>(T) { return solve_routes<T>(); }), p.n, p.n};
 }
 
+Request<CholeskyPullback> request(const CholeskyPullback& p) {
+  return {p, with_scalar(p.dtype, []<class T>(T) { return pullback_routes<T>(); }), p.n, p.n};
+}
+
 Request<MatrixProduct> request(const MatrixProduct& p) {
   return {p, with_scalar(p.dtype, []<class T>(T) { return product_routes<T>(); }), p.rows, p.cols};
 }
@@ -127,6 +125,7 @@ Plan plan(const Geqrf& problem) { return request(problem).plan(); }
 Plan plan(const HouseholderProduct& problem) { return request(problem).plan(); }
 Plan plan(const Eigh& problem) { return request(problem).plan(); }
 Plan plan(const TriangularSolve& problem) { return request(problem).plan(); }
+Plan plan(const CholeskyPullback& problem) { return request(problem).plan(); }
 Plan plan(const MatrixProduct& problem) { return request(problem).plan(); }
 
 void run(const Cholesky& problem, const Cholesky::Buffers& buffers, Workspace workspace,
@@ -153,6 +152,11 @@ void run(const Eigh& problem, const Eigh::Buffers& buffers, Workspace workspace,
 }
 
 void run(const TriangularSolve& problem, const TriangularSolve::Buffers& buffers,
+         Workspace workspace, Stream stream) {
+  request(problem).run(buffers, workspace, stream);
+}
+
+void run(const CholeskyPullback& problem, const CholeskyPullback::Buffers& buffers,
          Workspace workspace, Stream stream) {
   request(problem).run(buffers, workspace, stream);
 }

@@ -15,6 +15,7 @@ Plan plan(const Geqrf&);
 Plan plan(const HouseholderProduct&);
 Plan plan(const Eigh&);
 Plan plan(const TriangularSolve&);
+Plan plan(const CholeskyPullback&);
 Plan plan(const MatrixProduct&);
 
 void run(const Cholesky&, const Cholesky::Buffers&, Workspace, Stream);
@@ -23,6 +24,7 @@ void run(const Geqrf&, const Geqrf::Buffers&, Workspace, Stream);
 void run(const HouseholderProduct&, const HouseholderProduct::Buffers&, Workspace, Stream);
 void run(const Eigh&, const Eigh::Buffers&, Workspace, Stream);
 void run(const TriangularSolve&, const TriangularSolve::Buffers&, Workspace, Stream);
+void run(const CholeskyPullback&, const CholeskyPullback::Buffers&, Workspace, Stream);
 void run(const MatrixProduct&, const MatrixProduct::Buffers&, Workspace, Stream);
 
 }  // namespace jaxlinalg::cuda

@@ -63,6 +63,9 @@ template <class T>
 std::span<const Route<TriangularSolve>> solve_routes();
 
 template <class T>
+std::span<const Route<CholeskyPullback>> pullback_routes();
+
+template <class T>
 std::span<const Route<MatrixProduct>> product_routes();
 
 }  // namespace jaxlinalg::cuda

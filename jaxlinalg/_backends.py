@@ -31,6 +31,11 @@ def is_built(device: str) -> bool:
     return importlib.util.find_spec(_modules[device]) is not None
 
 
+def runs_gpu_kernels(device: str) -> bool:
+    """Whether the CUDA sources serve `device`, as they do the host in the emulator."""
+    return _modules.get(device) in ("jaxlinalg._cuda", "jaxlinalg._emulator")
+
+
 def runs_formula(operation: Operation, device: str) -> bool:
     """Whether the operation's formula serves `device`, in place of a kernel."""
     return operation.formula is not None and _modules.get(device) == "jaxlinalg._cpu"

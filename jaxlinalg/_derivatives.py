@@ -234,12 +234,12 @@ def _matrix_and_solution(operands: Arrays, results: Arrays) -> Arrays:
     return operands[0], results[0]
 
 
-_CHOLESKY = Rule(_cholesky_jvp, _cholesky_vjp, lambda _, results: results[:1], hermitian=True)
+CHOLESKY_RULE = Rule(_cholesky_jvp, _cholesky_vjp, lambda _, results: results[:1], hermitian=True)
 _EIGH = Rule(_eigh_jvp, _eigh_vjp, lambda _, results: results[:2], hermitian=True)
 
 _RULES = {
-    operations.CHOLESKY: _CHOLESKY,
-    operations.CHOLESKY_EX: _CHOLESKY,
+    operations.CHOLESKY: CHOLESKY_RULE,
+    operations.CHOLESKY_EX: CHOLESKY_RULE,
     operations.EIGH: _EIGH,
     operations.EIGH_EX: _EIGH,
     operations.MATRIX_FUNCTION: _EIGH,
@@ -247,7 +247,7 @@ _RULES = {
     operations.HOUSEHOLDER_PRODUCT: Rule(_product_jvp, _product_vjp, lambda operands, _: operands),
     operations.SOLVE_TRIANGULAR: Rule(_triangular_jvp, _triangular_vjp, _matrix_and_solution),
     operations.CHO_SOLVE: Rule(_cho_solve_jvp, _cho_solve_vjp, _matrix_and_solution),
-    operations.SYMMETRIZING[operations.CHOLESKY]: _CHOLESKY,
+    operations.SYMMETRIZING[operations.CHOLESKY]: CHOLESKY_RULE,
     operations.SYMMETRIZING[operations.EIGH]: _EIGH,
 }
 

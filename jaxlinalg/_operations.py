@@ -135,6 +135,16 @@ CHO_SOLVE = Operation(
     _solve,
 )
 
+# Cholesky's reverse derivative, for small matrices on a GPU. It is no operator or primitive.
+MAX_PULLBACK = 32
+CHOLESKY_PULLBACK = Operation(
+    "cholesky",
+    "cholesky_pullback",
+    (Operand("factor", rank=2), Operand("cotangent", rank=2)),
+    (_UPPER,),
+    _solve,
+)
+
 # For jaxlinalg.jax: these factor (A + Aᴴ) / 2, which their kernels form as they read.
 SYMMETRIZING = {
     plain: replace(plain, options=(*plain.options, Choice("symmetrize", (False, True))))

@@ -1,23 +1,18 @@
 """PyTorch tensors: straight to the kernel if nothing observes the call, else as an operator."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 import torch
-from torch import Tensor, is_grad_enabled
-from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
+from torch import Tensor
 from torch._C._functorch import is_functorch_wrapped_tensor
-from torch.autograd import forward_ad
-from torch.compiler import is_dynamo_compiling
-from torch.nn import Parameter
 
 from jaxlinalg._description import Operation, Options
 from jaxlinalg._torch_autograd import Kernel
 from jaxlinalg._torch_distributed import call_on_shards
 from jaxlinalg._torch_eager import check, convert, evaluate, run
+from jaxlinalg._torch_observer import observer
 from jaxlinalg._torch_operators import call_described, run_recorded
 
-PLAIN_TYPES = (Tensor, Parameter)
 _COMPUTED_DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 
 
@@ -56,22 +51,3 @@ def call(operation: Operation, operands: Sequence[Tensor], options: Options) -> 
 
 def _eager_kernel(operation: Operation, options: Options) -> Kernel:
     return lambda operands: run(operation, operands, options)
-
-
-def observer(operands: Sequence[Tensor]) -> Literal["dispatcher", "autograd"] | None:
-    """Who has to see the call. Transforms, tracers and tensor subclasses need the dispatcher."""
-    if (
-        is_dynamo_compiling()
-        or _are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-        or _len_torch_dispatch_stack()
-        or _is_tracing()
-    ):
-        return "dispatcher"
-    found: Literal["autograd"] | None = None
-    for x in operands:
-        if type(x) not in PLAIN_TYPES:
-            return "dispatcher"
-        if x.requires_grad and is_grad_enabled():
-            found = "autograd"
-    return found

@@ -11,12 +11,18 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._C._functorch import is_functorch_wrapped_tensor, is_legacy_batchedtensor
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd.forward_ad import _set_fwd_grad_enabled, unpack_dual
 from torch.autograd.function import _SingleLevelFunction
 
+from jaxlinalg._backends import runs_gpu_kernels
+from jaxlinalg._derivatives import CHOLESKY_RULE
 from jaxlinalg._namespace import Named, Rule
+from jaxlinalg._operations import CHOLESKY_PULLBACK, MAX_PULLBACK
+from jaxlinalg._torch_eager import run
 from jaxlinalg._torch_namespace import NAMESPACE
+from jaxlinalg._torch_observer import observer
 
 Kernel = Callable[[Sequence[Tensor]], Sequence[Tensor]]
 
@@ -61,6 +67,21 @@ def record(
     return results
 
 
+def _has_fused_pullback(operands: Sequence[Any]) -> bool:
+    """One launch in place of seven, whose host time would exceed a small Cholesky's own."""
+    factor, cotangent = operands
+    return (
+        observer(operands) is None
+        and factor.shape[-1] <= MAX_PULLBACK
+        and runs_gpu_kernels(factor.device.type)
+        and cotangent.layout == torch.strided
+        and not any(
+            is_legacy_batchedtensor(x) or is_functorch_wrapped_tensor(x) or x._is_zerotensor()
+            for x in operands
+        )
+    )
+
+
 class _Call(NamedTuple):
     rule: Rule
     options: Named
@@ -84,7 +105,10 @@ class Jaxlinalg(_SingleLevelFunction):
     def backward(ctx: Any, *cotangents: Tensor | None) -> Any:
         if all(g is None for g in cotangents):
             return (None,) * (1 + ctx.operand_count)
-        return None, *ctx.call.rule.pull(NAMESPACE, ctx.saved_tensors, cotangents, ctx.call.options)
+        rule, options, saved = ctx.call.rule, ctx.call.options, ctx.saved_tensors
+        if rule is CHOLESKY_RULE and _has_fused_pullback(operands := (saved[0], cotangents[0])):
+            return None, *run(CHOLESKY_PULLBACK, operands, (options["upper"],))
+        return None, *rule.pull(NAMESPACE, saved, cotangents, options)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Any:

@@ -11,7 +11,7 @@ from jaxlinalg import torch as drop_in
 from jaxlinalg._description import Options, Spec, dtype_name
 from jaxlinalg._operations import OPERATIONS
 from jaxlinalg._substitution import Function, Substitution, is_served
-from jaxlinalg._torch_adapter import PLAIN_TYPES
+from jaxlinalg._torch_observer import PLAIN_TYPES
 
 
 class disguise:

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from jaxlinalg import _spectral
-from jaxlinalg._torch_adapter import observer
 from jaxlinalg._torch_distributed import call_on_shards
 from jaxlinalg._torch_namespace import NAMESPACE
+from jaxlinalg._torch_observer import observer
 from jaxlinalg._torch_operators import call_operator
 
 Function = Callable[[Tensor], Tensor]

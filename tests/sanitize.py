@@ -21,6 +21,7 @@ from benchmarks.residuals import bound
 from tests.forms import DTYPES, FORMS, PLAIN_FORMS
 from tests.large import large_routes, multiprocessors, panel_regimes
 from tests.shapes import Routes
+from tests.smooth import cholesky_gradient, gradient_operands
 from tests.solves import SIZES_OF_EACH_ROUTE, SOLVES
 
 
@@ -37,6 +38,10 @@ def cases(form, dtype, device, full):
             yield form, batch, (rows, 3 if regime == "streaming" else 35), f"panels, {regime}"
     if form.name == "cholesky":
         yield form, multiprocessors(device) + 1, (170, 170), "many"
+        for n in (33, 65) if dtype == "float32" else ():
+            yield form, 2 * multiprocessors(device) + 1, (n, n), "many"
+    if form.name == "qr":
+        yield form, 2, (131, 2600), "looking ahead"
     if form.op.startswith("eig"):
         yield form, 32 * multiprocessors(device) + 1, (9, 9), "many"
     if form.name == "eigvalsh":
@@ -54,6 +59,16 @@ def solves(dtype, device):
         yield solve.errors(a, b, x.cpu().numpy()).max() <= bound(n, n)
 
 
+def pullbacks(dtype, device):
+    """The same for the fused gradient of Cholesky, which the CPU's formula checks."""
+    for n in (3, 7, 13, 31):
+        print(f"pullback {dtype} {n}", end=" ", flush=True)
+        a, cotangent = gradient_operands(3, n, dtype)
+        got = cholesky_gradient(a.to(device), cotangent.to(device)).cpu()
+        expected = cholesky_gradient(a, cotangent)
+        yield (got - expected).norm() <= bound(n, n) * np.finfo(dtype).eps * expected.norm()
+
+
 def launch(form, batch, shape, dtype, device):
     """Factor copies of a sound matrix, and a failing one. Say whether all went as it should."""
     operands = [np.repeat(x, batch, axis=0) for x in form.random(1, shape, dtype)]
@@ -68,8 +83,9 @@ def main(argv=None):
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
+    others = {"solves": solves, "pullbacks": pullbacks}
     parser.add_argument(
-        "--forms", nargs="+", choices=[*FORMS, "solves"], default=[*map(str, PLAIN_FORMS), "solves"]
+        "--forms", nargs="+", choices=[*FORMS, *others], default=[*map(str, PLAIN_FORMS), *others]
     )
     parser.add_argument("--dtypes", nargs="+", choices=DTYPES, default=DTYPES)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
@@ -87,8 +103,8 @@ def main(argv=None):
 
     wrong = 0
     for name, dtype in itertools.product(args.forms, args.dtypes):
-        is_solve = name == "solves"
-        for right in solves(dtype, args.device) if is_solve else factorizations(FORMS[name], dtype):
+        other = others.get(name)
+        for right in other(dtype, args.device) if other else factorizations(FORMS[name], dtype):
             print("ok" if right else "WRONG", flush=True)
             wrong += not right
     return 1 if wrong else 0

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 import jaxlinalg
 
@@ -15,6 +16,18 @@ def gaussian(shape, dtype, seed=0):
 
 def definite(x):
     return x @ x.mT.conj()
+
+
+def gradient_operands(batch, n, dtype, device="cpu"):
+    """Tensors of well-conditioned definite matrices, and of cotangents for their factors."""
+    x = gaussian((batch, n, n), dtype)
+    a = x @ x.conj().mT + n * np.eye(n, dtype=dtype)
+    return [torch.from_numpy(y).to(device) for y in (a, gaussian(a.shape, dtype, seed=1))]
+
+
+def cholesky_gradient(a, cotangent, upper=False, **options):
+    a = a.detach().requires_grad_()
+    return torch.autograd.grad(jaxlinalg.cholesky(a, upper=upper), a, cotangent, **options)[0]
 
 
 def _eigh(x, function=jaxlinalg.eigh, **options):

@@ -21,7 +21,7 @@ auto delta_scan(const Call& call, const Addresses& at) {
   const Item& q = call.operands.at(0);
   return std::pair(
       nn::DeltaScan{frames(call, call.operands.at(3), call.batch, q.shape.at(0)), element(q),
-                    call.option("precision") != 0 ? Precision::kFast : Precision::kFull},
+                    precision(call)},
       nn::DeltaScan::Buffers{at.operand(0), at.operand(1), at.operand(2), floats(at, 3),
                              floats(at, 4), floats(at, 5), at.result(0), at.result<float>(1)});
 }

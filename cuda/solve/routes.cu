@@ -1,7 +1,8 @@
-// Which triangular solve serves which sizes. Compiled once for each JAXLINALG_SCALAR.
+// Which kernels of substitution serve which sizes. Compiled once for each JAXLINALG_SCALAR.
 #include <array>
 
 #include "cuda/solve/blocked.cuh"
+#include "cuda/solve/pullback.cuh"
 #include "cuda/solve/registers.cuh"
 
 namespace jaxlinalg::cuda {
@@ -31,6 +32,14 @@ std::span<const Route<TriangularSolve>> solve_routes() {
   return routes;
 }
 
+template <class T>
+std::span<const Route<CholeskyPullback>> pullback_routes() {
+  static constexpr std::array routes{pullback_route<T, 4>(), pullback_route<T, 8>(),
+                                     pullback_route<T, 16>(), pullback_route<T, 32>()};
+  return routes;
+}
+
 template std::span<const Route<TriangularSolve>> solve_routes<JAXLINALG_SCALAR>();
+template std::span<const Route<CholeskyPullback>> pullback_routes<JAXLINALG_SCALAR>();
 
 }  // namespace jaxlinalg::cuda

@@ -18,6 +18,23 @@ class alignas(16) SharedTriangle {
  public:
   JAXLINALG_INLINE T& operator()(int row, int col) { return at_[offset(row) + col]; }
 
+  // y = L^H y, for the first n entries. Must come before the diagonal is inverted.
+  JAXLINALG_INLINE void multiply_adjoint(T (&y)[kSize], int n) const {
+#pragma unroll
+    for (int i = 0; i < kSize; ++i) {
+      if (i >= n) break;
+#pragma unroll
+      for (int p = 0; p <= i; p += kPack) {
+        const Pack<T> pack = load_pack(at_ + offset(i) + p);
+#pragma unroll
+        for (int j = p; j < p + kPack; ++j) {
+          if (j < i) y[j] = fma(conj(pack.at[j - p]), y[i], y[j]);
+          if (j == i) y[i] = y[i] * conj(pack.at[j - p]);
+        }
+      }
+    }
+  }
+
   // Must be done for each row before a substitution. An infinity becomes NaN, and not a zero.
   JAXLINALG_INLINE void invert_diagonal(int row) {
     T& entry = (*this)(row, row);
