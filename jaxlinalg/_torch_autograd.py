@@ -91,6 +91,9 @@ class _Call(NamedTuple):
 class Jaxlinalg(_SingleLevelFunction):
     """Results show this class's name in their `grad_fn`."""
 
+    # Compiled autograd asks every Function for this.
+    _compiled_autograd_key = staticmethod(torch.autograd.Function._compiled_autograd_key)
+
     @staticmethod
     def forward(ctx: Any, call: _Call, *operands: Tensor) -> tuple[Tensor, ...]:
         results = tuple(call.kernel(operands))
@@ -102,7 +105,7 @@ class Jaxlinalg(_SingleLevelFunction):
         return results
 
     @staticmethod
-    def backward(ctx: Any, *cotangents: Tensor | None) -> Any:
+    def backward(ctx: Any, *cotangents: Any) -> Any:
         if all(g is None for g in cotangents):
             return (None,) * (1 + ctx.operand_count)
         rule, options, saved = ctx.call.rule, ctx.call.options, ctx.saved_tensors

@@ -1,5 +1,6 @@
 """The operators under PyTorch's compiler, exporter, function transforms and own checkers."""
 
+import contextlib
 import io
 
 import pytest
@@ -10,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 import jaxlinalg
 from jaxlinalg._operations import OPERATIONS
 from tests.programs import python
-from tests.smooth import MAIN, SMOOTH, definite, gaussian
+from tests.smooth import MAIN, SMOOTH, definite, gaussian, gradient_operands
 
 each_rule = pytest.mark.parametrize("smooth", MAIN, ids=str)
 
@@ -195,3 +196,17 @@ def test_a_tensor_that_has_outlived_its_transform(device, context):
     torch.func.grad(lambda x: escaped.append(x * 1) or x.sum())(a)
     with context():
         assert_close(jaxlinalg.cholesky(*escaped), jaxlinalg.cholesky(a))
+
+
+def test_compiled_autograd_keeps_each_calls_rule():
+    a, cotangent = gradient_operands(2, 3, "float64")
+    for factor in (jaxlinalg.cholesky, lambda x: jaxlinalg.cholesky(x, upper=True), jaxlinalg.qr):
+        gradients = []
+        compiled = torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager"))
+        for mode in (contextlib.nullcontext(), compiled):
+            x = a.clone().requires_grad_()
+            loss = (factor(x)[0] * cotangent).sum()
+            with mode:
+                loss.backward()
+            gradients.append(x.grad)
+        torch.testing.assert_close(*gradients)
