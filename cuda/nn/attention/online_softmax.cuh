@@ -36,23 +36,24 @@ class OnlineSoftmax {
       shrink_[r] = estimate_exp2(masses_[r].peak - reference_for(peak));
       masses_[r].peak = peak;
     }
-    // A peak is rounded, and a fused product is not: for huge scores the difference would overflow.
-    constexpr float kHuge = 1 << 20;
-    if (fmaxf(fabsf(reference_for(masses_[0].peak)), fabsf(reference_for(masses_[1].peak))) >
-        kHuge) {
-#pragma unroll
-      for (int i = 0; i < 4 * kGroups; ++i)
-        scores[i / 4][i % 4] = rounded_product(scores[i / 4][i % 4], factor);
-      factor = 1;
-    }
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       const float reference = reference_for(masses_[r].peak);
+      // A peak is rounded and a fused product is not. For huge scores the difference would
+      // overflow.
+      const bool huge = fabsf(reference) > 1 << 20;
+      if (huge) {
+#pragma unroll
+        for (int i = 0; i < 2 * kGroups; ++i) {
+          float& score = scores[i / 2][2 * r + i % 2];
+          score = rounded_product(score, factor);
+        }
+      }
       float sums[2] = {masses_[r].sum * shrink_[r], 0};
 #pragma unroll
       for (int i = 0; i < 2 * kGroups; ++i) {
         float& score = scores[i / 2][2 * r + i % 2];
-        score = estimate_exp2(fmaf(score, factor, -reference));
+        score = estimate_exp2(fmaf(score, huge ? 1 : factor, -reference));
         sums[i % 2] += score;
       }
       masses_[r].sum = sums[0] + sums[1];

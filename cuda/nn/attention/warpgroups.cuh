@@ -89,7 +89,8 @@ class Rounds {
       wait_for_copies();
       show_to_products();
     }
-    sync_at(1, Shape::kThreads);
+    constexpr int kRoundBarrier = 1;
+    sync_at(kRoundBarrier, Shape::kThreads);
   }
 
  private:
