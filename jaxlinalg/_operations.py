@@ -136,7 +136,7 @@ CHO_SOLVE = Operation(
 )
 
 # Cholesky's reverse derivative, for small matrices on a GPU. It is no operator or primitive.
-MAX_PULLBACK = 32
+MAX_PULLBACK = 32  # the last route in cuda/solve/routes.cu
 CHOLESKY_PULLBACK = Operation(
     "cholesky",
     "cholesky_pullback",

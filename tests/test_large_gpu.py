@@ -20,6 +20,7 @@ def calls(gpu):
     _, many, n = fullest_route(cholesky, DTYPE, gpu.device)
     calls = [(cholesky, 2, (299, 299)), (FORMS["cholesky_upper"], many, (n, n))]
     calls += [(qr, 2, (330, 261)), (FORMS["householder_product"], 2, (270, 135))]
+    calls += [(qr, 2, (515, 515)), (qr, 2, (259, 4000))]  # on two streams
     for regime, (rows, batch) in panel_regimes(DTYPE, gpu.device).items():
         calls.append((qr, batch, (rows, 5 if regime == "streaming" else 35)))
     for form in (FORMS["eigh"], FORMS["eigvalsh"]):

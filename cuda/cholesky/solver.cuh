@@ -32,7 +32,7 @@ class Solver {
 #pragma unroll
       for (int col = 0; col < kHalfStep; col += kSlab) {
         const int left = first + col;
-        if (col == 2 * kSlab && left >= job_.part.cols) break;
+        if (col == 2 * kSlab && left >= job_.part.cols) break;  // Slabs go in pairs: see Crew.
         if (left > 0) Crew::await_updated(col / kSlab);
         if (warp_bottom <= first) {
           Crew::report_solved();

@@ -24,13 +24,13 @@ class SideStream {
   }
 
   cudaStream_t stream() const { return stream_; }
-  void follow(cudaStream_t caller) const { order(caller, stream_); }
-  void lead(cudaStream_t caller) const { order(stream_, caller); }
+  cudaError_t follow(cudaStream_t caller) const { return order(caller, stream_); }
+  cudaError_t lead(cudaStream_t caller) const { return order(stream_, caller); }
 
  private:
-  void order(cudaStream_t first, cudaStream_t second) const {
-    check(cudaEventRecord(event_, first));
-    check(cudaStreamWaitEvent(second, event_));
+  cudaError_t order(cudaStream_t first, cudaStream_t second) const {
+    const cudaError_t status = cudaEventRecord(event_, first);
+    return status == cudaSuccess ? cudaStreamWaitEvent(second, event_) : status;
   }
 
   cudaStream_t stream_ = nullptr;
@@ -77,15 +77,16 @@ void run_together(Stream stream, const std::function<void()>& urgent,
     urgent();
     return other(stream);
   }
-  side.follow(caller);
+  check(side.follow(caller));
   try {
     urgent();
     other(side.stream());
   } catch (...) {
-    side.lead(caller);  // The caller is about to free the workspace.
+    // The caller is about to free the workspace. The first error is the one to report.
+    if (side.lead(caller) != cudaSuccess) cudaGetLastError();
     throw;
   }
-  side.lead(caller);
+  check(side.lead(caller));
 }
 
 }  // namespace jaxlinalg::cuda

@@ -137,7 +137,8 @@ __global__ void __launch_bounds__(kLargestTeam) softmax_in_cluster_kernel(Task t
   const int part = blockIdx.x % task.parts, lane = threadIdx.x % kWarp;
   softmax_part<T, Y, kWhole>(task, blockIdx.x / task.parts, part, true, [&](Mass mass) {
     if (threadIdx.x == 0) shared.parts[part].mass = mass;
-    shared.gather.template pool<kPartTeam>(task.parts, 0, threadIdx.x < kPartTeam, task.parts - 1,
+    const int sent = threadIdx.x < kPartTeam ? 1 : 0;  // Further warps would send it again.
+    shared.gather.template pool<kPartTeam>(task.parts, 0, sent, task.parts - 1,
                                            [&](int) { return shared.parts + part; });
     return gather(RowTeam(), lane < task.parts ? shared.parts[lane].mass : Mass{});
   });

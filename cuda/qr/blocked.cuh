@@ -19,6 +19,9 @@ class BlockedQr {
   using Panels = PanelLauncher<T>;
   static constexpr int kBlock = kMostReflectors<T>;
   using WidePanels = WidePanelLauncher<T, Tiling<sizeof(T) == 4 ? 256 : 128, kBlock, 16, 16>>;
+  // Limits on `bytes_each`, measured on an H100.
+  static constexpr int kLeastAhead = 16 << 10, kMostQAlongside = 512 << 10,
+                       kMostQBesideAhead = 128 << 10;
 
  public:
   BlockedQr(const Householder& problem, void* workspace)
@@ -37,7 +40,8 @@ class BlockedQr {
       const bool narrow = p_.cols < 8 * Pack<T>::kSize;
       work_ = narrow ? carver_.take<T>(1, p_.rows * p_.cols) : carver_.take<T>(p_.rows, p_.cols);
       if (narrow) work_.stride = p_.cols;
-      // Until the end R is free. Its rows may be slower, since they need not be aligned.
+      // Q's weights lie in R, which is free until the end, if the workspace would otherwise exceed
+      // twice the input.
       weighs_in_r_ = carver_.bytes_per_matrix() + block * (p_.q_cols + 3) * sizeof(T) >
                      2 * p_.rows * p_.cols * sizeof(T);
     }
@@ -131,6 +135,7 @@ class BlockedQr {
   }
 
   // The multiprocessors that the block from `first` holds, or 0 unless it leaves half of them idle.
+  // Only a wide panel counts: it needs no products, and so leaves their workspace to other work.
   int held_by_block(std::int64_t first) const {
     if (first >= p_.reflectors) return 0;
     const Device& device = current_device();
@@ -148,7 +153,8 @@ class BlockedQr {
 
   // Forwards, a square Q costs half as much again, which pays while the blocks hide it.
   bool forms_q_alongside() const {
-    return p_.q_cols == p_.rows && held_by_block(kBlock) > 0 && bytes_each(0, p_.rows) <= 512 << 10;
+    return p_.q_cols == p_.rows && held_by_block(kBlock) > 0 &&
+           bytes_each(0, p_.rows) <= kMostQAlongside;
   }
 
   // Also multiplies `q_adjoint`, if there is one, by the adjoint of each block.
@@ -160,8 +166,9 @@ class BlockedQr {
       const int held = held_by_block(end);
       // Columns from `far` on are left until the next block is under way, if they are worth the
       // further launches and Q does not fill that time.
-      const bool looks_ahead = held > 0 && bytes_each(first, p_.cols - end - kBlock) >= 16 << 10 &&
-                               (!q_adjoint.data || bytes_each(first, p_.rows) <= 128 << 10);
+      const bool looks_ahead = held > 0 &&
+                               bytes_each(first, p_.cols - end - kBlock) >= kLeastAhead &&
+                               (!q_adjoint.data || bytes_each(first, p_.rows) <= kMostQBesideAhead);
       const std::int64_t far = looks_ahead ? end + kBlock : p_.cols;
       if (end < far) {
         block.reduce_neighbours(work_.from(first, end), far - end, update_precision(), stream);
