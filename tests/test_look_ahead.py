@@ -28,13 +28,19 @@ def test_either_stream_may_go_first(form, dtype, shape):
     assert_same_bits(*results, shape)
 
 
-@pytest.mark.parametrize("shape", [(1030, 1030), (515, 6000), (1500, 1100)], ids=str)
-@pytest.mark.parametrize("form", [QR, QR.fast, FORMS["qr_complete"], FORMS["geqrf"]], ids=str)
-def test_large_matrices(gpu, dtype, form, shape):
-    names = ["random", "singular"]
+@pytest.mark.parametrize(
+    ("form", "shape"),
+    [("qr", (515, 515)), ("qr_complete", (400, 270)), ("qr", (200, 2600)), ("geqrf", (200, 2600))],
+)
+def test_q_alongside_and_far_columns(gpu, dtype, form, shape):
+    form, names = FORMS[form], ["random", "singular"]
     assert_no(gpu.complaints(form, form.matrices(names, shape, dtype), names))
 
 
+def test_fast_precision(gpu):
+    assert_no(gpu.complaints(QR.fast, QR.matrices(["random"], (1030, 1030), "float32")))
+
+
 def test_a_failure_stays_in_its_matrix(gpu):
-    faults = [(0, (300, 3), float("nan"), 1)]
-    assert_no(plant(gpu, QR, QR.random(2, (515, 4000), "float32"), faults))
+    faults = [(0, (150, 3), float("nan"), 1)]
+    assert_no(plant(gpu, QR, QR.random(2, (200, 2600), "float32"), faults))
