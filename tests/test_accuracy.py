@@ -7,7 +7,7 @@ import pytest
 
 from tests.checks import assert_no, assert_same_bits
 from tests.forms import FORMS, PLAIN_FORMS
-from tests.large import multiprocessors, repeated_complaints
+from tests.large import multiprocessors, repeated_complaints, sample
 
 # Up to 128 matrices share a thread block: this fills two blocks and starts a third.
 SEVERAL_BLOCKS = 2 * 128 + 3
@@ -85,3 +85,14 @@ def test_eigh_by_ql_in_the_batches_that_take_it(kernel_backend, dtype):
         assert routes == ["divide and conquer 32x32", "implicit QL 16x16"]
         a = form.matrices(form.families, (n, n), dtype)
         assert_no(repeated_complaints(kernel_backend, form, a, batch, form.families))
+
+
+@pytest.mark.parametrize("form", [FORMS["eigh"], FORMS["eigvalsh"]], ids=str)
+@pytest.mark.parametrize(("n", "size"), [(9, 32), (32, 32), (33, 64), (64, 64)])
+def test_eigh_in_a_batch_that_fills_the_card(kernel_backend, form, n, size):
+    batch = multiprocessors(kernel_backend.device) + 1
+    routes = [form.route((b, n, n), "float32", kernel_backend.device) for b in (batch - 1, batch)]
+    assert routes == [f"divide and conquer{few} {size}x{size}" for few in (" for few", "")]
+    names = sample(kernel_backend, form.families, batch, form, n)
+    a = form.matrices(names, (n, n), "float32")
+    assert_no(repeated_complaints(kernel_backend, form, a, batch, names))

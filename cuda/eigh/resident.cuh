@@ -98,8 +98,8 @@ __global__ void __launch_bounds__(Tiling::kThreads, Tiling::kBlocks)
 }
 
 template <class T, int kSize, int kRowLanes, int kColGroups, int kBlocks = 1>
-constexpr Route<Eigh> resident_route() {
-  return {"divide and conquer", kSize, kSize,
+constexpr Route<Eigh> resident_route(const char* name = "divide and conquer") {
+  return {name, kSize, kSize,
           [](const Task<Eigh>& task, Stream stream) {
             using Tiling = cuda::Tiling<kSize, kSize, kRowLanes, kColGroups, kBlocks>;
             const Grid grid =

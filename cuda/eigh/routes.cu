@@ -14,6 +14,10 @@ bool many(const Eigh& p, const Device& device) {
   return p.batch > kEach * device.multiprocessors;
 }
 
+// A matrix that has a multiprocessor to itself is done sooner with four lanes for each eigenvalue.
+inline bool few(const Eigh& p, const Device& device) { return p.batch <= device.multiprocessors; }
+constexpr const char* kForFew = "divide and conquer for few";
+
 // ql_route<T, size, lanes> and resident_route<T, size, row lanes, column groups, blocks>
 template <class T>
 constexpr auto table() {
@@ -23,7 +27,9 @@ constexpr auto table() {
         ql_route<T, 4, 1>(),
         ql_route<T, 8, 1>(),
         ql_route<T, 16, 2>().when(many<32>),
+        resident_route<T, 32, 8, 16>(kForFew).when(few),
         resident_route<T, 32, 4, 8, 16>(),
+        resident_route<T, 64, 8, 32>(kForFew).when(few),
         resident_route<T, 64, 4, 16, 8>(),
         resident_route<T, 128, 8, 32, 2>(),
         blocked_eigh_route<T>(),
