@@ -123,8 +123,9 @@ struct CholeskyPullback {
   bool upper;
 
   struct Buffers {
-    const void *factor, *cotangent;  // [batch, n, n]; one triangle of each is read
-    void* gradient;                  // [batch, n, n]
+    const void* factor;     // [batch, n, n], zero in its other triangle
+    const void* cotangent;  // [batch, n, n]; only the factor's triangle is read
+    void* gradient;         // [batch, n, n]
   };
 };
 

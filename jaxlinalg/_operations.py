@@ -135,8 +135,7 @@ CHO_SOLVE = Operation(
     _solve,
 )
 
-# Cholesky's reverse derivative, for small matrices on a GPU. It is no operator or primitive.
-MAX_PULLBACK = 32  # the last route in cuda/solve/routes.cu
+# Cholesky's reverse derivative, for eager PyTorch on a GPU. It is no operator or primitive.
 CHOLESKY_PULLBACK = Operation(
     "cholesky",
     "cholesky_pullback",

@@ -19,7 +19,7 @@ from torch.autograd.function import _SingleLevelFunction
 from jaxlinalg._backends import runs_gpu_kernels
 from jaxlinalg._derivatives import CHOLESKY_RULE
 from jaxlinalg._namespace import Named, Rule
-from jaxlinalg._operations import CHOLESKY_PULLBACK, MAX_PULLBACK
+from jaxlinalg._operations import CHOLESKY_PULLBACK
 from jaxlinalg._torch_eager import run
 from jaxlinalg._torch_namespace import NAMESPACE
 from jaxlinalg._torch_observer import observer
@@ -68,11 +68,10 @@ def record(
 
 
 def _has_fused_pullback(operands: Sequence[Any]) -> bool:
-    """One launch in place of seven, whose host time would exceed a small Cholesky's own."""
+    """One call from Python in place of a dozen, whose host time can exceed the kernels'."""
     factor, cotangent = operands
     return (
         observer(operands) is None
-        and factor.shape[-1] <= MAX_PULLBACK
         and runs_gpu_kernels(factor.device.type)
         and cotangent.layout == torch.strided
         and not any(

@@ -44,6 +44,8 @@ def cases(form, dtype, device, full):
         yield form, 2, (131, 2600), "looking ahead"
     if form.op.startswith("eig"):
         yield form, 32 * multiprocessors(device) + 1, (9, 9), "many"
+        for n in (17, 33) if dtype == "float32" else ():
+            yield form, multiprocessors(device) + 1, (n, n), "many"
     if form.name == "eigvalsh":
         size = np.dtype(dtype).itemsize
         yield form, 2, ({4: 390, 8: 280, 16: 200}[size],) * 2, "reduction in a cluster"
@@ -61,7 +63,7 @@ def solves(dtype, device):
 
 def pullbacks(dtype, device):
     """The same for the fused gradient of Cholesky, which the CPU's formula checks."""
-    for n in (3, 7, 13, 31):
+    for n in (3, 7, 13, 31, 67, 259):
         print(f"pullback {dtype} {n}", end=" ", flush=True)
         a, cotangent = gradient_operands(3, n, dtype)
         got = cholesky_gradient(a.to(device), cotangent.to(device)).cpu()

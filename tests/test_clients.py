@@ -51,7 +51,8 @@ def test_a_gpytorch_exact_gp(device, compare):
         prediction = model.eval()(x[:5] + 0.01)
         return *model.parameters(), prediction.mean, prediction.variance
 
-    compare(train_and_predict, {"cholesky", "solve_triangular"})
+    pullback = "cholesky_pullback" if device == "cuda" else "solve_triangular"
+    compare(train_and_predict, {"cholesky", pullback})
 
 
 def test_a_numpyro_model_with_a_multivariate_normal(device, compare):

@@ -5,7 +5,7 @@
 // block to the columns further right, and to Q.
 #pragma once
 
-#include "cuda/qr/adjoin.cuh"
+#include "cuda/common/mirror.cuh"
 #include "cuda/qr/block_reflector.cuh"
 #include "cuda/qr/panel.cuh"
 #include "cuda/qr/passes.cuh"
@@ -71,7 +71,7 @@ class BlockedQr {
     if (forms_q_alongside()) {
       sweep(p_.batch, p_.rows, p_.rows, SetDiagonal<T>{q, T{1}}, stream);
       factor(q, stream);
-      adjoin_in_place(p_.batch, p_.rows, q, stream);
+      mirror_in_place<Mirror::kAdjoint>(p_.batch, p_.rows, q, stream);
     } else {
       factor({}, stream);
       if (p_.q_cols > 0) form_q(work_, tau_, q, stream);

@@ -121,7 +121,7 @@ constexpr Route<TriangularSolve> blocked_solve_route() {
   return {"blocked", kAnySize, kAnySize, [](const Task<TriangularSolve>& task, Stream stream) {
             const auto s = System<T>::of(task);
             const std::int64_t rows = s.left ? s.n : s.vectors, cols = s.left ? s.vectors : s.n;
-            sweep(s.batch, rows, cols, Copy<T>{s.b, s.x}, stream);
+            if (s.b.data != s.x.data) sweep(s.batch, rows, cols, Copy<T>{s.b, s.x}, stream);
             if (s.forward) substitute_by_blocks(s, true, stream);
             if (s.backward) substitute_by_blocks(s, false, stream);
             sweep(s.batch, rows, cols, SpoilVectors<T>{s.x, s.left, s.backward ? 0 : s.n - 1},

@@ -1,12 +1,10 @@
-// The reverse derivative of a small Cholesky factorization in one launch, with a thread for each
-// column. As in jaxlinalg/_derivatives.py, it is the Hermitian part of L^-H P L^-1, where P is the
-// lower triangle of L^H G with its diagonal halved.
-//
-// With `upper` all three matrices are transposed, since U^T is the factor of A^T.
+// The reverse derivative of a Cholesky factorization. As in jaxlinalg/_derivatives.py, it is the
+// Hermitian part of L^-H P L^-1, where P is the lower triangle of L^H G with its diagonal halved.
 #pragma once
 
+#include "cuda/common/mirror.cuh"
 #include "cuda/common/team.cuh"
-#include "cuda/routes.h"
+#include "cuda/solve/blocked.cuh"
 #include "cuda/solve/triangle.cuh"
 
 namespace jaxlinalg::cuda {
@@ -23,6 +21,8 @@ using PullbackTeam = Team<kSize, 2 * kWarp>;
 template <class T, int kSize>
 using PullbackChunk = Chunk<PullbackTeam<kSize>, PullbackSlot<T, kSize>>;
 
+// A thread for each column. With `upper` all three matrices are transposed, since U^T is the factor
+// of A^T.
 template <class T, int kSize>
 __global__ void __launch_bounds__(PullbackTeam<kSize>::kBlockThreads)
     pull_back_cholesky(Task<CholeskyPullback> task) {
@@ -74,11 +74,51 @@ __global__ void __launch_bounds__(PullbackTeam<kSize>::kBlockThreads)
 }
 
 template <class T, int kSize>
-constexpr Route<CholeskyPullback> pullback_route() {
+constexpr Route<CholeskyPullback> register_pullback_route() {
   return {"registers", kSize, kSize, [](const Task<CholeskyPullback>& task, Stream stream) {
             launch<pull_back_cholesky<T, kSize>>(PullbackChunk<T, kSize>::grid(task.batch), stream,
                                                  task);
           }};
+}
+
+template <class T>
+struct HalveTriangle {
+  static constexpr int kRows = 8;
+  Matrices<T> a;
+  bool upper;
+
+  JAXLINALG_INLINE void operator()(const Run<kRows>& run) const {
+    const auto inside = [&](std::int64_t row) { return upper ? row < run.col : row > run.col; };
+    run.map([&](std::int64_t row) { return row == run.col ? a(run.matrix, row, row) : T{}; },
+            [&](std::int64_t row, T entry) {
+              if (!inside(row)) a(run.matrix, row, run.col) = entry * Real<T>{0.5};
+            });
+  }
+};
+
+// Step by step, all within the result. For U the product is G U^H, and the solves swap their sides.
+template <class T>
+void pull_back_by_steps(const Task<CholeskyPullback>& task, Stream stream) {
+  const std::int64_t batch = task.batch, n = task.n;
+  const auto& [factor, cotangent, gradient] = task.buffers;
+  const Factor<T> l{Matrices<const T>::compact(factor, n, n), true};
+  const Factor<T> g{Matrices<const T>::compact(cotangent, n, n), false,
+                    task.upper ? Triangle::kUpper : Triangle::kLower};
+  const auto result = Matrices<T>::compact(gradient, n, n);
+  multiply(Product<T>{batch, n, n, n, task.upper ? g : l, task.upper ? l : g, result}, stream);
+  sweep(batch, n, n, HalveTriangle<T>{result, task.upper}, stream);
+  const auto solve = n <= kLongestStrip<T> ? strip_solve_route<T>() : blocked_solve_route<T>();
+  for (const bool left : {true, false}) {
+    solve.launch({{task.dtype, batch, n, n, task.upper, left != task.upper, left, false},
+                  {factor, gradient, gradient}},
+                 stream);
+  }
+  mirror_in_place<Mirror::kHermitianPart>(batch, n, result, stream);
+}
+
+template <class T>
+constexpr Route<CholeskyPullback> stepwise_pullback_route() {
+  return {"steps", kAnySize, kAnySize, pull_back_by_steps<T>};
 }
 
 }  // namespace jaxlinalg::cuda

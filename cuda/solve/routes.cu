@@ -34,8 +34,10 @@ std::span<const Route<TriangularSolve>> solve_routes() {
 
 template <class T>
 std::span<const Route<CholeskyPullback>> pullback_routes() {
-  static constexpr std::array routes{pullback_route<T, 4>(), pullback_route<T, 8>(),
-                                     pullback_route<T, 16>(), pullback_route<T, 32>()};
+  static constexpr std::array routes{
+      register_pullback_route<T, 4>(), register_pullback_route<T, 8>(),
+      register_pullback_route<T, 16>(), register_pullback_route<T, 32>(),
+      stepwise_pullback_route<T>()};
   return routes;
 }
 

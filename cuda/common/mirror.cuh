@@ -1,12 +1,14 @@
-// Replaces square matrices by their adjoints.
+// Replaces square matrices by their adjoints, or by their Hermitian parts.
 #pragma once
 
 #include "cuda/common/matrices.cuh"
 
 namespace jaxlinalg::cuda {
 
+enum class Mirror { kAdjoint, kHermitianPart };
+
 template <class T>
-struct Adjoining {
+struct Mirroring {
   static constexpr int kWarps = 8;
   using Tiles = T[2][kWarp][kWarp + 1];
   Matrices<T> a;
@@ -14,11 +16,11 @@ struct Adjoining {
   unsigned tiles;  // on a side
 };
 
-// A block on or below the diagonal swaps its tile with the mirror image.
-template <class T>
-__global__ void __launch_bounds__(Adjoining<T>::kWarps* kWarp) adjoin(Adjoining<T> p) {
+// A block on or below the diagonal takes its tile and the mirror image.
+template <class T, Mirror kResult>
+__global__ void __launch_bounds__(Mirroring<T>::kWarps* kWarp) mirror_tiles(Mirroring<T> p) {
   await_earlier_kernels();
-  auto& tiles = *reinterpret_cast<typename Adjoining<T>::Tiles*>(shared_memory());
+  auto& tiles = *reinterpret_cast<typename Mirroring<T>::Tiles*>(shared_memory());
   const unsigned band = blockIdx.x / p.tiles, matrix = band / p.tiles;
   const std::int64_t top = band % p.tiles * kWarp, left = blockIdx.x % p.tiles * kWarp;
   if (left > top) return;
@@ -33,15 +35,19 @@ __global__ void __launch_bounds__(Adjoining<T>::kWarps* kWarp) adjoin(Adjoining<
   };
   for_each([&](int side, int row, const T& entry) { tiles[side][row][lane] = entry; });
   sync_block();
-  for_each([&](int side, int row, T& entry) { entry = conj(tiles[1 - side][lane][row]); });
+  for_each([&](int side, int row, T& entry) {
+    const T mirror = tiles[1 - side][lane][row];
+    entry =
+        kResult == Mirror::kAdjoint ? conj(mirror) : hermitian_mean(tiles[side][row][lane], mirror);
+  });
 }
 
-template <class T>
-void adjoin_in_place(std::int64_t batch, std::int64_t n, Matrices<T> a, Stream stream) {
+template <Mirror kResult, class T>
+void mirror_in_place(std::int64_t batch, std::int64_t n, Matrices<T> a, Stream stream) {
   const auto tiles = static_cast<unsigned>(ceil_div(n, kWarp));
-  launch<adjoin<T>>({batch * tiles * tiles, Adjoining<T>::kWarps * kWarp,
-                     sizeof(typename Adjoining<T>::Tiles), Start::kEarly},
-                    stream, Adjoining<T>{a, n, tiles});
+  launch<mirror_tiles<T, kResult>>({batch * tiles * tiles, Mirroring<T>::kWarps * kWarp,
+                                    sizeof(typename Mirroring<T>::Tiles), Start::kEarly},
+                                   stream, Mirroring<T>{a, n, tiles});
 }
 
 }  // namespace jaxlinalg::cuda
