@@ -1,13 +1,12 @@
 """Each operation's description: its operands, options, checks and results."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from jaxlinalg._description import Choice, Operand, Operation, Spec
+from jaxlinalg._namespace import Named
 
 Items = Sequence[Spec]
-Named = Mapping[str, Any]
 
 MAX_CHOLESKY = 32768
 MAX_EIGH = 16384

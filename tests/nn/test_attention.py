@@ -1,13 +1,11 @@
 """What attention promises beyond its cases: refusals, small cards, memory and isolation."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 import torch
 
 from jaxlinalg import nn
-from tests.backends import BACKENDS
+from tests.backends import SMALL_CARD
 from tests.nn.case import FLOATS, assert_same_bits, place
 from tests.nn.cases_attention import DEPTHS, case
 
@@ -44,7 +42,7 @@ def test_bad_input_is_refused(changes, error, message):
 def test_a_card_with_99_kb_of_shared_memory(tokens, dtype, depth):
     small = case(tokens, (2, 1), 40, depth, dtype, 50, causal=True)
     arrays = small.arrays()
-    with dataclasses.replace(BACKENDS["emulator"], shared_bytes=99 << 10).activated():
+    with SMALL_CARD.activated():
         small.check(arrays, small.run("torch", "cpu", arrays))
 
 

@@ -1,18 +1,14 @@
 """What the cases of the delta network leave out: streaming, isolation, edges and refusals."""
 
-import dataclasses
-
 import jax
 import numpy as np
 import pytest
 import torch
 
 from jaxlinalg import nn
-from tests.backends import BACKENDS
+from tests.backends import SMALL_CARD
 from tests.nn.case import BFLOAT16, FLOATS, assert_close, assert_same_bits, fetch, place
 from tests.nn.cases_delta import net_case, scan_case
-
-SMALL_CARD_SHARED_BYTES = 101376
 
 
 def both_functions(sizes, dtype, **options):
@@ -63,9 +59,8 @@ def test_nan_stays_in_its_item(kernel_backend, case):
 
 @each_arithmetic((1, 1, 4, 1, 3))
 def test_a_card_with_99_kb_of_shared_memory(case):
-    card = dataclasses.replace(BACKENDS["emulator"], shared_bytes=SMALL_CARD_SHARED_BYTES)
     arrays = case.arrays()
-    with card.activated():
+    with SMALL_CARD.activated():
         case.check(arrays, case.run("torch", "cpu", arrays))
 
 
