@@ -10,7 +10,6 @@ import os
 import sys
 from collections.abc import Sequence
 from typing import Any
-from unittest import mock
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
@@ -19,9 +18,9 @@ from torch import Tensor
 
 from benchmarks.hardware import measure_hardware
 from benchmarks.nn.case import Case, all_cases
+from benchmarks.nn.formula import bridge_call, torch_formula
 from benchmarks.nn.timing import count_copies, time_jax, time_torch
-from jaxlinalg import _dispatch, _formula, _torch_eager
-from jaxlinalg._torch_toolkit import TOOLKIT
+from jaxlinalg import _dispatch, _torch_eager
 
 
 def _error(results: Sequence[Tensor], expected: Sequence[Tensor]) -> float:
@@ -44,14 +43,9 @@ def _measure(case: Case, peers: Sequence[str], bytes_per_second: float) -> tuple
     def ours(tensors: dict[str, Any]) -> Any:
         return case.function(**tensors, **case.options)
 
-    # What the public function hands to the bridge is what the formula takes.
-    with mock.patch.object(_dispatch, "call", wraps=_dispatch.call) as call:
-        ours(tensors)
-    operation, operands, options = call.call_args.args
+    operation, operands, options = bridge_call(case, tensors)
     signature = _torch_eager.check(operation, operands, options)
-
-    def formula(operands: Sequence[Tensor]) -> list[Tensor]:
-        return _formula.evaluate(TOOLKIT, operation, signature, operands, options)
+    formula = torch_formula(operation, signature, options)
 
     def copied() -> tuple[Tensor, ...]:
         return tuple(
@@ -75,7 +69,8 @@ def _measure(case: Case, peers: Sequence[str], bytes_per_second: float) -> tuple
     times = {}
     if case.formula_fits and "torch" in peers:
         torch.compiler.reset()
-        times["torch.compile"] = time_torch(torch.compile(formula, dynamic=False), operands, count)
+        compiled = torch.compile(formula, dynamic=False, fullgraph=True)
+        times["torch.compile"] = time_torch(compiled, operands, count)
     if case.formula_fits and "jax" in peers:
         from jaxlinalg._jax_formula import evaluate
 

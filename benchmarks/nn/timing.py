@@ -36,7 +36,7 @@ def time_torch(function: Callable[[Any], Any], operands: Any, count: int) -> flo
     for _ in range(2):
         function(operands)
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):  # JAX has threads of its own.
         results = [function(x) for x in copies]
     seconds, _ = time_steadily(Call(graph.replay, lambda _: torch.cuda.synchronize(), list))
     return seconds / len(results)
