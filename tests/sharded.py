@@ -94,7 +94,8 @@ def torch_rank(rank, path):
     assert gathered.placements == (Replicate(),)
     assert_close(gathered.to_local(), factor)
 
-    shared = distribute_tensor(factor[0], mesh, [Replicate()]).requires_grad_()
+    # Row-major, or PyTorch 2.11 would sum the gradient over the ranks as it changes its layout.
+    shared = distribute_tensor(factor[0].contiguous(), mesh, [Replicate()]).requires_grad_()
     with CommDebugMode() as communication:
         solution = jaxlinalg.cho_solve(shared, a.detach())
         solution.backward(torch.ones_like(solution))

@@ -72,9 +72,10 @@ def test_a_numpyro_model_with_a_multivariate_normal(device, compare):
         svi = infer.SVI(model, guide, numpyro.optim.SGD(1e-3), infer.Trace_ELBO())
         with jax.enable_x64(True), jax.default_device(jax.devices(device)[0]):
             result = jax.jit(lambda key: svi.run(key, 20, progress_bar=False))(jax.random.key(0))
+            # NumPyro checks this with eigh. Under jit, JAX may drop a check that nothing reads.
+            assert distributions.constraints.positive_definite(jax.numpy.cov(data.T))
         return result.losses, *result.params.values()
 
-    # NumPyro checks with eigh that a covariance is definite.
     compare(fit, {"cholesky", "eigh", "solve_triangular"})
 
 
