@@ -71,7 +71,9 @@ def test_a_call_waits_its_turn_on_a_side_stream(gpu, form):
 
 
 def test_several_threads_each_with_a_stream(gpu):
-    jobs = [(f, f.random(3, (n, n), "float32")) for f in PLAIN_FORMS for n in (3, 20, 128, 300)]
+    jobs = [
+        (f, f.random(3, (n, n), "float32")) for f in PLAIN_FORMS for n in (3, 20, 100, 128, 300)
+    ]
 
     def run(job):
         with torch.cuda.stream(torch.cuda.Stream()):

@@ -213,6 +213,11 @@ def test_more_tiles_than_the_gpu_holds(gpu, adjoints):
     Bench(gpu, "float32").check((24, 260, 260, 130), adjoints, accumulate=True)
 
 
+def test_two_adjoint_factors_are_refused(kernel_backend):
+    with pytest.raises(NotImplementedError, match="at most one factor"):
+        Bench(kernel_backend, "float32").check((1, 4, 4, 4), (True, True))
+
+
 def test_refusals(cpu):
     square, flat = torch.ones(1, 2, 2), torch.ones(1, 1, 2)
     with pytest.raises(ValueError, match=r"\(1, 1, 2\) is not \(1, 2, 2\)"):

@@ -30,4 +30,4 @@ def test_scratch_is_bounded_by_the_input(kernel_backend, form, dtype):
             for specs in ([Spec((batch, *item), dtype) for item in items] for batch in (1, 1000))
         )
         assert lone == scratch <= limit * math.prod(shape) * np.dtype(dtype).itemsize, shape
-        assert scratch > 0 or min(shape) <= 144, shape
+        assert scratch > 0 or max(shape) <= 144, shape
