@@ -10,7 +10,7 @@ from jaxlinalg._description import Operation, Options
 from jaxlinalg._torch_autograd import Kernel
 from jaxlinalg._torch_distributed import call_on_shards
 from jaxlinalg._torch_eager import check, convert, evaluate, run
-from jaxlinalg._torch_observer import observer
+from jaxlinalg._torch_observer import lacks_memory, observer
 from jaxlinalg._torch_operators import call_described, run_recorded
 
 _COMPUTED_DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
@@ -22,8 +22,7 @@ def call(operation: Operation, operands: Sequence[Tensor], options: Options) -> 
         try:
             return run(operation, operands, options)
         except (RuntimeError, ValueError):
-            # Autograd's zero tensors have no memory either.
-            if not any(is_functorch_wrapped_tensor(x) or x._is_zerotensor() for x in operands):
+            if not any(map(lacks_memory, operands)):
                 raise
     if seen_by == "autograd" and operation.formula:
         return evaluate(operation, check(operation, operands, options), operands, options)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._C._functorch import is_functorch_wrapped_tensor, is_legacy_batchedtensor
+from torch._C._functorch import is_legacy_batchedtensor
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd.forward_ad import _set_fwd_grad_enabled, unpack_dual
 from torch.autograd.function import _SingleLevelFunction
@@ -22,7 +22,7 @@ from jaxlinalg._namespace import Named, Rule
 from jaxlinalg._operations import CHOLESKY_PULLBACK
 from jaxlinalg._torch_eager import run
 from jaxlinalg._torch_namespace import NAMESPACE
-from jaxlinalg._torch_observer import observer
+from jaxlinalg._torch_observer import lacks_memory, observer
 
 Kernel = Callable[[Sequence[Tensor]], Sequence[Tensor]]
 
@@ -74,10 +74,7 @@ def _has_fused_pullback(operands: Sequence[Any]) -> bool:
         observer(operands) is None
         and runs_gpu_kernels(factor.device.type)
         and cotangent.layout == torch.strided
-        and not any(
-            is_legacy_batchedtensor(x) or is_functorch_wrapped_tensor(x) or x._is_zerotensor()
-            for x in operands
-        )
+        and not any(is_legacy_batchedtensor(x) or lacks_memory(x) for x in operands)
     )
 
 

@@ -20,8 +20,7 @@ def definite(x):
 
 def gradient_operands(batch, n, dtype, device="cpu"):
     """Tensors of well-conditioned definite matrices, and of cotangents for their factors."""
-    x = gaussian((batch, n, n), dtype)
-    a = x @ x.conj().mT + n * np.eye(n, dtype=dtype)
+    a = definite(gaussian((batch, n, n), dtype)) + n * np.eye(n, dtype=dtype)
     return [torch.from_numpy(y).to(device) for y in (a, gaussian(a.shape, dtype, seed=1))]
 
 
