@@ -78,14 +78,11 @@ void run(Stream stream, ffi::RemainingArgs operands, ffi::RemainingRets results,
     call.results.push_back(take(*value(results.get<ffi::AnyBuffer>(i)), batch_rank));
   }
 
+  // It was sized at lowering, perhaps for another batch, card or release. The launcher checks it.
   Workspace workspace;
   if (has_workspace) {
     const ffi::AnyBuffer buffer = *value(results.get<ffi::AnyBuffer>(results.size() - 1));
     workspace = {buffer.untyped_data(), buffer.size_bytes()};
-  }
-  // The workspace was sized at lowering, for a batch that sharding may since have split.
-  if (workspace.bytes < call.batch * kernel.plan(call).workspace_per_matrix) {
-    throw std::invalid_argument("the workspace is smaller than the kernel needs");
   }
 
   const std::span<void* const> all(addresses);

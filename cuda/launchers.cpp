@@ -1,6 +1,7 @@
 #include "cuda/launchers.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <string>
 
 #include "cuda/routes.h"
@@ -36,13 +37,22 @@ struct Request {
 
   bool takes(const Route<Problem>& route) const { return rows <= route.rows && cols <= route.cols; }
 
-  const Route<Problem>& choose(const Device& device) const {
+  std::size_t workspace_bytes(const Route<Problem>& route) const {
+    return route.workspace_per_matrix ? problem.batch * route.workspace_per_matrix(problem) : 0;
+  }
+
+  // A program that an earlier release exported may have no `room` for a route that came later.
+  bool suits(const Route<Problem>& route, const Device& device, std::size_t room) const {
+    return !route.suits || (route.suits(problem, device) && workspace_bytes(route) <= room);
+  }
+
+  const Route<Problem>& choose(const Device& device, std::size_t room = SIZE_MAX) const {
     const Route<Problem>* chosen = nullptr;
     for (const Route<Problem>& route : routes) {
       if (!takes(route)) continue;
       if (route.shared_bytes && route.shared_bytes(problem) > device.shared_bytes) continue;
       if (route.algorithm == device.preferred_route) return route;
-      if (!chosen && (!route.suits || route.suits(problem, device))) chosen = &route;
+      if (!chosen && suits(route, device, room)) chosen = &route;
     }
     if (chosen) return *chosen;
     throw Unsupported("no GPU kernel for " + size_name(rows, cols) +
@@ -69,9 +79,8 @@ struct Request {
   }
 
   void run(const typename Problem::Buffers& buffers, Workspace workspace, Stream stream) const {
-    const Route<Problem>& route = choose(current_device());
-    if (route.workspace_per_matrix)
-      require_workspace(workspace, problem.batch * route.workspace_per_matrix(problem));
+    const Route<Problem>& route = choose(current_device(), workspace.bytes);
+    require_workspace(workspace, workspace_bytes(route));
     route.launch({problem, buffers, workspace.data}, stream);
   }
 };

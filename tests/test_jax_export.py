@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
@@ -10,8 +11,9 @@ from jax import export
 
 import jaxlinalg
 from jaxlinalg import nn
+from jaxlinalg._description import Spec
 from tests.backends import Backend
-from tests.checks import assert_same_bits
+from tests.checks import assert_no, assert_same_bits
 from tests.forms import FORMS
 from tests.smooth import definite, gaussian
 
@@ -47,6 +49,26 @@ def test_one_program_takes_any_batch(forward_backend: Backend, name: str, shape:
     program = exported(forward_backend, form.__call__, f"b, {shape[0]}, {shape[1]}")
     for batch in (1, 5):
         assert_alike(forward_backend, program, form, *form.random(batch, shape, "float32"))
+
+
+def test_a_program_from_before_a_route_needed_a_workspace(kernel_backend: Backend) -> None:
+    form, shape = FORMS["cholesky"], (100, 100)
+    launch = form.plan([Spec(shape, "float32")], kernel_backend.device)[1]
+    assert launch.workspace_per_matrix > 0
+    with mock.patch.object(type(launch), "workspace_per_matrix", 0):
+        program = exported(kernel_backend, lambda a: form(a), "2, 100, 100")
+    operands = form.random(2, shape, "float32")
+    results = kernel_backend.run(program, *operands, framework="jax")
+    assert_no(form.complaints(operands, results))
+
+
+def test_a_workspace_that_is_too_small_is_refused(kernel_backend: Backend) -> None:
+    form, shape = FORMS["cholesky"], (230, 230)
+    launch = form.plan([Spec(shape, "float32")], kernel_backend.device)[1]
+    with mock.patch.object(type(launch), "workspace_per_matrix", 16):
+        program = exported(kernel_backend, lambda a: form(a), "2, 230, 230")
+    with pytest.raises(Exception, match=r"needs a workspace of \d+ bytes.* got 32"):
+        kernel_backend.run(program, *form.random(2, shape, "float32"), framework="jax")
 
 
 def test_a_shared_factor_takes_any_right_hand_sides(forward_backend: Backend) -> None:

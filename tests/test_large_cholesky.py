@@ -34,8 +34,11 @@ each_route = pytest.mark.parametrize(("dtype", "route"), TILES)
 # Those that only cards other than Hopper take.
 PORTABLE = {("float32", "tiles, one product"), ("float32", "tiles")}
 
-# The largest side that stays in one block's shared memory.
-RESIDENT = {"float32": 136, "float64": 144, "complex64": 144, "complex128": 128}
+# The largest side that stays in one block's shared memory, whatever the batch.
+RESIDENT = {"float32": 80, "float64": 144, "complex64": 144, "complex128": 128}
+
+# From here on, a matrix also has several tiles.
+TILED = RESIDENT | {"float32": 136}
 
 # The least side at which a single product of halves is allowed.
 FAST_FROM = 512
@@ -67,7 +70,7 @@ def test_the_tables_above_are_complete(kernel_backend, dtype):
     assert tiled == {route for each, route in TILES.keys() - PORTABLE if each == dtype}
 
 
-@pytest.mark.parametrize("n", [137, 224])
+@pytest.mark.parametrize("n", [81, 128, 129, 224])
 def test_a_large_batch_stays_resident_for_longer(kernel_backend, n):
     batch = multiprocessors(kernel_backend.device) + 1
     routes = [LOWER.route((b, n, n), "float32", kernel_backend.device) for b in (batch - 1, batch)]
@@ -81,7 +84,10 @@ def test_a_large_batch_stays_resident_for_longer(kernel_backend, n):
 def test_a_large_batch_gives_a_matrix_fewer_warps(kernel_backend, form, n, size):
     batch = 2 * multiprocessors(kernel_backend.device) + 1
     routes = [form.route((b, n, n), "float32", kernel_backend.device) for b in (batch - 1, batch)]
-    assert routes == ["resident 136x136", f"resident {size}x{size}"]
+    assert routes == [
+        "resident 80x80" if n <= 80 else "resident 224x224",
+        f"resident {size}x{size}",
+    ]
     names = sample(kernel_backend, form.families, 4, form, n)
     a = form.matrices(names, (n, n), "float32")
     assert_no(repeated_complaints(kernel_backend, form, a, batch, names))
@@ -93,13 +99,13 @@ def test_other_cards_take_the_portable_routes():
     ampere = dataclasses.replace(SMALL_CARD, shared_bytes=163 * 1024)
     with ampere.activated() as backend:
         routes = set(large_routes(LOWER, "float32", backend.device))
-    assert routes - {"resident 136x136", "resident 224x224"} == {route for _, route in PORTABLE}
+    assert routes - {"resident 224x224"} == {route for _, route in PORTABLE}
 
 
 @both_triangles
 def test_hard_families(kernel_backend, form, dtype):
-    last, complaints = RESIDENT[dtype], []
-    for n in [last, last + 1] if kernel_backend.emulated else [last, last + 1, 320]:
+    sides, complaints = sorted({RESIDENT[dtype], RESIDENT[dtype] + 1, TILED[dtype] + 1}), []
+    for n in sides if kernel_backend.emulated else [*sides, 320]:
         names = sample(kernel_backend, form.families, 2, form, dtype, n)
         complaints += kernel_backend.complaints(form, form.matrices(names, (n, n), dtype), names)
     assert_no(complaints)
@@ -107,7 +113,7 @@ def test_hard_families(kernel_backend, form, dtype):
 
 @both_triangles
 def test_what_is_not_read_does_not_matter(kernel_backend, form, dtype):
-    n = RESIDENT[dtype] + 3
+    n = TILED[dtype] + 3
     (a,) = form.random(1, (n, n), dtype)
     spoiled = np.where(form.reads((n, n)), a, np.nan)
     if a.dtype.kind == "c":
@@ -117,7 +123,7 @@ def test_what_is_not_read_does_not_matter(kernel_backend, form, dtype):
 
 @both_triangles
 def test_buffers_at_any_offset(kernel_backend, form, dtype):
-    for n in sample(kernel_backend, [RESIDENT[dtype] + 3, RESIDENT[dtype] + 4], 1, form, dtype):
+    for n in sample(kernel_backend, [TILED[dtype] + 3, TILED[dtype] + 4], 1, form, dtype):
         operands = form.random(2, (n, n), dtype)
         operands[0][1] = np.nan
         assert_no(guarded_complaints(kernel_backend.device, form, operands))

@@ -33,14 +33,20 @@ struct Step {
   JAXLINALG_INLINE const SlabRow* rows() const { return reinterpret_cast<const SlabRow*>(this); }
 };
 
-// One row of tiles, up to and with the diagonal's. The last row keeps only the blocks that it has,
-// and no diagonal tile.
+// One row of tiles, up to and with the diagonal's, whose steps keep only the rows from the diagonal
+// down. The last row keeps only the blocks that it has, and no diagonal tile.
 struct HalfBand {
   char* start;
   int rows;
 
+  // Of a diagonal tile's first `steps`.
+  __host__ __device__ static constexpr int diagonal_bytes(int steps) {
+    return 2 * StepPart::bytes(steps * kHalfTile - steps * (steps - 1) / 2 * kHalfStep);
+  }
+
   __host__ __device__ static constexpr std::size_t offset(int n, int band) {
-    return Ledger::bytes(n) + sizeof(Step) * kStepsPerTile * (band * (band + 1) / 2);
+    return Ledger::bytes(n) + sizeof(Step) * kStepsPerTile * (band * (band - 1) / 2) +
+           band * diagonal_bytes(kStepsPerTile);
   }
 
   static constexpr std::size_t workspace_bytes(int n) {

@@ -53,7 +53,7 @@ constexpr auto table() {
         register_route<T, 32, 16, 256>(),
         resident_route<T, 64, 1, 20>().when(many),
         resident_route<T, 128, 2, 8>().when(many),
-        resident_route<T, 136, 8, 2>(),
+        resident_route<T, 80, 8, 2>(),
         warpgroup_route<2>("warpgroups", 224).when(hopper_and_few),
         resident_route<T, 224, 8, 2>(),
         warpgroup_route<1>("warpgroups, one product").when(hopper_and_fast),

@@ -27,7 +27,7 @@ class Solver {
   JAXLINALG_INLINE void factor() {
     const int warp_bottom = (warp_index() + 1) * kWarp;
 #pragma unroll 1
-    for (int first = 0; first < job_.part.cols; finish_step(first)) {
+    for (int first = 0; first < job_.part.cols; finish_step(first, kHalfStep)) {
       const float* const corner = crew_.tile.valid_row(first) + first;
 #pragma unroll
       for (int col = 0; col < kHalfStep; col += kSlab) {
@@ -68,7 +68,7 @@ class Solver {
   // By pairs of slabs. `turn` stages go before the diagonal tile's.
   JAXLINALG_INLINE void solve(unsigned turn) {
 #pragma unroll 1
-    for (int first = 0; first < kHalfTile; finish_step(first)) {
+    for (int first = 0; first < kHalfTile; finish_step(first, 0)) {
       const SlabRow* const corner =
           crew_.await_stage(turn++).right.rows() + StepPart::place(first, 0);
       const auto block_at = [&](int top, int left) {
@@ -132,11 +132,13 @@ class Solver {
     store_pack(entries_ + col + 4, x.packs[1]);
   }
 
-  JAXLINALG_INLINE void finish_step(int& first) {
+  // The next step lacks this one's first `dropped` rows in the workspace.
+  JAXLINALG_INLINE void finish_step(int& first, int dropped) {
     if (!job_.is_last()) pass_by(Crew::kStepStored + first / kHalfStep, Crew::kSolvers + kWarp);
     first += kHalfStep;
     entries_ += kHalfStep;
-    passed_on_ += 2 * part_;
+    passed_on_ += 2 * part_ - StepPart::place(dropped, 0);
+    part_ -= StepPart::place(dropped, 0);
   }
 
   // For the block's first row. Rows beyond n hold garbage.

@@ -132,16 +132,16 @@ class WarpgroupCholesky {
       await(job.column, step + kSteps - 1, right_ready);
       copy(crew.stages[turn % Crew::kStages].right, right, right_bytes);
     }
-    // Of the diagonal tile come the rows from the diagonal down.
+    const SlabRow* diagonal = right.part(job.earlier_steps(), 0);
 #pragma unroll 1
     for (int i = 0; i < job.diagonal_stages(); ++i, ++turn) {
       const int step = job.earlier_steps() + i, top = i * kHalfStep,
                 bytes = StepPart::bytes(kHalfTile - top);
       StageBarrier& filled = open(bytes);
       await(job.column, step, right_ready);
-      for (int low = 0; low < 2; ++low) {
-        filled.copy(crew.stages[turn % Crew::kStages].right.parts[low].blocks[top / 8],
-                    right.part(step, low) + StepPart::place(top, 0), bytes);
+      for (int low = 0; low < 2; ++low, diagonal += bytes / sizeof(SlabRow)) {
+        filled.copy(crew.stages[turn % Crew::kStages].right.parts[low].blocks[top / 8], diagonal,
+                    bytes);
       }
     }
   }

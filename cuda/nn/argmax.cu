@@ -123,6 +123,7 @@ Plan plan(const Argmax& problem) {
 
 void run(const Argmax& problem, const Argmax::Buffers& buffers, Workspace workspace,
          Stream stream) {
+  require_workspace(workspace, problem.rows * plan(problem).workspace_per_matrix);
   const int count = pack_size(problem.element);
   const RowTeam team =
       RowTeam::for_packs(smaller<std::int64_t>(ceil_div(problem.n, count), kPartPacks));

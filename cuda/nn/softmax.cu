@@ -209,6 +209,7 @@ Plan plan(const Softmax& problem) {
 
 void run(const Softmax& problem, const Softmax::Buffers& buffers, Workspace workspace,
          Stream stream) {
+  require_workspace(workspace, problem.batch * plan(problem).workspace_per_matrix);
   const Task task{problem,   buffers,
                   RowTeam(), wanted_parts(problem),
                   problem.n, static_cast<std::uint64_t*>(workspace.data)};
