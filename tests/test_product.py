@@ -1,5 +1,6 @@
 """The matrix product that the blocked factorizations share, entry by entry."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,11 +14,13 @@ from jaxlinalg._product import Factor, prepare
 from tests.backends import BACKENDS, SMALL_CARD
 from tests.checks import assert_same_bits
 from tests.guards import NAN_BYTE, SENTINEL_BYTE, Guarded
+from tests.large import multiprocessors
 
 TRIANGLES = ["lower", "upper", "unit_lower"]
 each_adjoint = pytest.mark.parametrize(
     "adjoints", [(False, False), (False, True), (True, False)], ids=["NN", "NH", "HN"]
 )
+each_tile_size = pytest.mark.parametrize("crowded", [False, True], ids=["small", "crowded"])
 
 
 def inside(triangle, shape):
@@ -33,6 +36,7 @@ class Bench:
     backend: object
     dtype: str
     margin: int = 4096
+    crowded: bool = False  # whether to enlarge a batch that would get the fine tiles
 
     def __post_init__(self):
         self._draw = Draw(np.random.default_rng(0), 0, 0, np.dtype(self.dtype))
@@ -59,6 +63,10 @@ class Bench:
     def check(self, sizes, adjoints, left=(), right=(), scale=1, scratch=0, **options):
         """Assert that the product is right. Gives it, its worst error, and if scratch was used."""
         batch, rows, cols, depth = sizes
+        if self.crowded:
+            sides = (rows / 32, cols / 32, depth * np.dtype(self.dtype).itemsize / 256)
+            steps = math.prod(map(math.ceil, sides))
+            batch = max(batch, 8 * multiprocessors(self.backend.device) // steps + 1)
         left, x = self.factor((batch, rows, depth), adjoints[0], *left, scale=scale)
         right, y = self.factor((batch, depth, cols), adjoints[1], *right, scale=1 / scale)
         written = inside(options.get("written"), (rows, cols))
@@ -87,37 +95,39 @@ class Bench:
         return got, error, not unused
 
 
+@each_tile_size
 @each_adjoint
-def test_sizes_around_a_tile(kernel_backend, dtype, adjoints):
+def test_sizes_around_a_tile(kernel_backend, dtype, adjoints, crowded):
     sizes = [(3, 1, 1, 1), (2, 5, 3, 7), (1, 64, 64, 32), (2, 65, 67, 37), (1, 32, 132, 100)]
     for each in sizes:
-        Bench(kernel_backend, dtype).check(each, adjoints)
+        Bench(kernel_backend, dtype, crowded=crowded).check(each, adjoints)
 
 
+@each_tile_size
 @each_adjoint
-def test_alignment_changes_no_bit(kernel_backend, dtype, adjoints):
-    aligned, shifted = (
-        Bench(kernel_backend, dtype, margin).check((2, 36, 68, 40), adjoints, accumulate=True)[0]
-        for margin in (4096, 4097)
-    )
+def test_alignment_changes_no_bit(kernel_backend, dtype, adjoints, crowded):
+    benches = (Bench(kernel_backend, dtype, margin, crowded) for margin in (4096, 4097))
+    aligned, shifted = (b.check((2, 36, 68, 40), adjoints, accumulate=True)[0] for b in benches)
     assert_same_bits([shifted], [aligned])
 
 
+@each_tile_size
 @each_adjoint
 @pytest.mark.parametrize("triangle", TRIANGLES)
-def test_triangular_factors(kernel_backend, dtype, adjoints, triangle):
-    bench = Bench(kernel_backend, dtype)
+def test_triangular_factors(kernel_backend, dtype, adjoints, triangle, crowded):
+    bench = Bench(kernel_backend, dtype, crowded=crowded)
     bench.check((1, 72, 20, 72), adjoints, left=[triangle])
     bench.check((1, 19, 70, 67), adjoints, right=[triangle])
     bench.check((1, 30, 44, 40), adjoints, left=[triangle, 13], right=[triangle, 32])
 
 
+@each_tile_size
 @pytest.mark.parametrize("written", ["full", "lower", "upper"])
 @pytest.mark.parametrize("accumulate", [False, True])
-def test_only_the_written_triangle_changes(kernel_backend, dtype, written, accumulate):
+def test_only_the_written_triangle_changes(kernel_backend, dtype, written, accumulate, crowded):
     options = {"written": written, "accumulate": accumulate, "alpha": -0.75}
     for sizes in [(1, 132, 132, 9), (2, 70, 37, 9)]:
-        Bench(kernel_backend, dtype).check(sizes, (False, True), **options)
+        Bench(kernel_backend, dtype, crowded=crowded).check(sizes, (False, True), **options)
 
 
 @pytest.mark.parametrize(
@@ -133,10 +143,13 @@ def test_a_deep_sum_is_split_as_far_as_scratch_allows(kernel_backend, dtype, opt
         assert used == split, scratch
 
 
+@each_tile_size
 @each_adjoint
-def test_fast_precision(kernel_backend, dtype, adjoints):
+def test_fast_precision(kernel_backend, dtype, adjoints, crowded):
     (full, full_error, _), (fast, fast_error, _) = (
-        Bench(kernel_backend, dtype).check((1, 30, 40, 50), adjoints, precision=precision)
+        Bench(kernel_backend, dtype, crowded=crowded).check(
+            (1, 30, 40, 50), adjoints, precision=precision
+        )
         for precision in ("full", "fast")
     )
     if np.finfo(dtype).bits == 64:
@@ -162,11 +175,11 @@ def test_both_thread_orders_give_the_same_bits(dtype):
 
 @pytest.mark.parametrize("adjoints", [(False, False), (True, False)], ids=["NN", "HN"])
 class TestWarpgroups:
-    """Hopper's kernel takes these float32 products once every size is at least 64."""
+    """Hopper's kernel takes these float32 products once every size is at least 64, unless small."""
 
     @pytest.fixture
     def bench(self, kernel_backend):
-        return Bench(kernel_backend, "float32")
+        return Bench(kernel_backend, "float32", crowded=True)
 
     @pytest.mark.parametrize("accumulate", [False, True])
     def test_sizes_around_a_tile(self, bench, adjoints, accumulate):
@@ -174,7 +187,9 @@ class TestWarpgroups:
             bench.check(sizes, adjoints, accumulate=accumulate, alpha=-0.75)
 
     def test_alignment_changes_no_bit(self, kernel_backend, adjoints):
-        benches = (Bench(kernel_backend, "float32", margin) for margin in (4096, 4097))
+        benches = (
+            Bench(kernel_backend, "float32", margin, crowded=True) for margin in (4096, 4097)
+        )
         assert_same_bits(
             *(b.check((1, 72, 136, 68), adjoints, accumulate=True)[:1] for b in benches)
         )

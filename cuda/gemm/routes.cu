@@ -21,10 +21,26 @@ struct Shapes<Complex128> {
   using Flat = ProductShape<32, 64, 16, 32, 2, 3, 3>;
 };
 
-template <class Arithmetic, class T>
-void choose_kernel(const Product<T>& product, Stream stream) {
-  using Square = typename Shapes<T>::Square;
-  using Flat = typename Shapes<T>::Flat;
+// These read the factors more often, but spread a small product over the card.
+struct FineShapes {
+  using Square = ProductShape<32, 32, 16, 8, 4, 3, 2>;
+  using Flat = Square;
+};
+
+// On an H100 they win up to about 8 steps for each multiprocessor.
+template <class T>
+bool is_small(const Product<T>& p) {
+  using Fine = FineShapes::Square;
+  const std::int64_t steps = p.batch * ceil_div(p.rows, Fine::kRows) *
+                             ceil_div(p.cols, Fine::kCols) *
+                             ceil_div(p.depth, Fine::kChunks * FullArithmetic<T>::kDepth);
+  return steps <= 8 * (current_device().multiprocessors - p.spared);
+}
+
+template <class Arithmetic, class Choices, class T>
+void choose_shape(const Product<T>& product, Stream stream) {
+  using Square = typename Choices::Square;
+  using Flat = typename Choices::Flat;
   const bool left_across = product.left.adjoint, right_across = !product.right.adjoint;
   if (left_across && right_across && product.rows <= Flat::kRows) {
     launch_product<Arithmetic, Flat, true, true>(product, stream);
@@ -36,6 +52,15 @@ void choose_kernel(const Product<T>& product, Stream stream) {
     launch_product<Arithmetic, Square, false, true>(product, stream);
   } else {
     launch_product<Arithmetic, Square, false, false>(product, stream);
+  }
+}
+
+template <class Choices, class T>
+void choose_kernel(const Product<T>& product, Stream stream) {
+  if (product.precision == Precision::kFast) {
+    choose_shape<FastArithmetic<T>, Choices>(product, stream);
+  } else {
+    choose_shape<FullArithmetic<T>, Choices>(product, stream);
   }
 }
 
@@ -61,17 +86,14 @@ void choose_warpgroup_kernel(const Product<float>& product, Stream stream) {
 
 template <class T>
 void multiply(const Product<T>& product, Stream stream) {
+  if (is_small(product)) return choose_kernel<FineShapes>(product, stream);
   if constexpr (std::is_same_v<T, float>) {
     if (suits_warpgroups(product)) {
       return product.precision == Precision::kFast ? choose_warpgroup_kernel<1>(product, stream)
                                                    : choose_warpgroup_kernel<2>(product, stream);
     }
   }
-  if (product.precision == Precision::kFast) {
-    choose_kernel<FastArithmetic<T>>(product, stream);
-  } else {
-    choose_kernel<FullArithmetic<T>>(product, stream);
-  }
+  choose_kernel<Shapes<T>>(product, stream);
 }
 
 template <class T>
