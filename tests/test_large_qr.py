@@ -97,6 +97,14 @@ def test_a_non_finite_entry_fails_only_its_matrix(kernel_backend, form, dtype):
         assert_no(plant(kernel_backend, form, operands, faults))
 
 
+def test_every_row_of_a_very_tall_matrix_is_measured(kernel_backend):
+    """A thread then takes 64 rows, 16 at a time. An entry that it missed would overflow."""
+    rows = 32768 + 53
+    (a,) = GEQRF.random(1, (rows, 5), "float32")
+    a[0, [64 + 15, 128 + 16, 512 + 47, 1024 + 63, rows - 1], range(5)] = 1e30
+    assert_no(kernel_backend.complaints(GEQRF, a))
+
+
 @each_form
 def test_buffers_at_any_offset(kernel_backend, form, dtype):
     for shape in sample(kernel_backend, [TALL, WIDE, (132, 36)], 1, form, dtype):

@@ -36,7 +36,7 @@ struct Exchange {
 
   // The sum of what senders `first`, `first + step` and so on before `end` send, in that order.
   JAXLINALG_INLINE T sum(int first, int step, int end, unsigned round, int index) const {
-    constexpr int kTogether = 4 / kWords;  // so that their loads overlap
+    constexpr int kTogether = 8 / kWords;  // so that their loads overlap
     T total{};
 #pragma unroll 1
     for (int sender = first; sender < end; sender += kTogether * step) {

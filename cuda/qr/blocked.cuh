@@ -56,8 +56,7 @@ class BlockedQr {
     sweep(p_.batch, 1, cleared_.stride, SetDiagonal<std::uint64_t>{cleared_}, stream);
     if (!factors()) {
       const auto tau = Matrices<const T>::compact(buffers.given_tau, 1, p_.reflectors);
-      if (p_.reflectors > 0)
-        sweep(p_.batch, p_.rows, p_.reflectors, MeasureColumns<T>{a, tau, sizes_}, stream);
+      if (p_.reflectors > 0) measure(a, p_.reflectors, tau, stream);
       form_q(a, tau, q, stream);
       return spoil_q(q, stream);
     }
@@ -66,7 +65,7 @@ class BlockedQr {
     if (works_in_r()) work_ = r;
     if (weighs_in_r_) q_weights_ = {r.data, p_.q_cols, r.batch_stride};
     if (buffers.tau) tau_ = Matrices<T>::compact(buffers.tau, 1, p_.reflectors);
-    sweep(p_.batch, p_.rows, p_.cols, MeasureColumns<T>{a, {}, sizes_}, stream);
+    measure(a, p_.cols, {}, stream);
     sweep(p_.batch, p_.rows, p_.cols, ScaleColumns<T>{a, work_, sizes_}, stream);
     if (forms_q_alongside()) {
       sweep(p_.batch, p_.rows, p_.rows, SetDiagonal<T>{q, T{1}}, stream);
@@ -88,6 +87,15 @@ class BlockedQr {
   // A copy is worth its memory only if that aligns the rows of a matrix that is not flat.
   bool works_in_r() const {
     return p_.r_rows == p_.rows && (p_.cols % Pack<T>::kSize == 0 || p_.rows < 2 * kBlock);
+  }
+
+  // A column's atomic operations queue up, one for each run. So a tall matrix takes longer runs.
+  void measure(Matrices<const T> a, std::int64_t cols, Matrices<const T> tau, Stream stream) const {
+    if (p_.rows < 32768) {
+      sweep(p_.batch, p_.rows, cols, MeasureColumns<T, 1>{a, tau, sizes_}, stream);
+    } else {
+      sweep(p_.batch, p_.rows, cols, MeasureColumns<T, 4>{a, tau, sizes_}, stream);
+    }
   }
 
   // One TF32 product is within the bound of precision="fast" only for R, and for large matrices.

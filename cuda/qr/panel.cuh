@@ -85,10 +85,12 @@ class PanelStep {
     const int blocks = panel_.blocks;
     if (warp() == 0) mail.send(blocks, round, lane(), pivot_row(k)[lane()]);
     if (warp_ == 0) mail.send(block_, round, lane(), sum_over_warps(shared().sums[k % 2]));
-    shared().gathered[warp_][lane()] = mail.sum(warp_, warps(), blocks, round, lane());
-    if (warp_ == warps() - 1) {
-      shared().gathered_pivot_row[lane()] = mail.sum(blocks, 1, blocks + 1, round, lane());
-    }
+    // The last warp fetches it, while the others sum. Finished columns need neither.
+    const bool sums = warp_ < warps() - 1;
+    const int end = lane() < k ? 0 : blocks + !sums;
+    const T found = mail.sum(sums ? warp_ : blocks, warps() - 1, end, round, lane());
+    shared().gathered[warp_][lane()] = select(sums, found, T{});
+    if (!sums) shared().gathered_pivot_row[lane()] = found;
     sync_block();
   }
 

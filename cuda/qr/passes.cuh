@@ -23,20 +23,24 @@ struct ColumnSizes {
 };
 
 // With `tau`, only what householder_product reads counts: tau, and the entries below the diagonal.
-template <class T>
+template <class T, int kPieces>
 struct MeasureColumns {
-  static constexpr int kRows = 16;
+  static constexpr int kPiece = 16, kRows = kPieces * kPiece;
   Matrices<const T> a, tau;
   ColumnSizes<T> sizes;
 
   JAXLINALG_INLINE void operator()(const Run<kRows>& run) const {
     int largest = 0;
-    run.map(
-        [&](std::int64_t row) {
-          if (tau.data && row < run.col) return T{};
-          return tau.data && row == run.col ? tau(run.matrix, 0, row) : a(run.matrix, row, run.col);
-        },
-        [&](std::int64_t, T entry) { largest = larger(largest, magnitude(entry)); });
+#pragma unroll 1
+    for (int first = 0; first < kRows; first += kPiece) {
+      Run<kPiece>{run.matrix, run.top + first, run.col, run.rows - first}.map(
+          [&](std::int64_t row) {
+            if (tau.data && row < run.col) return T{};
+            return tau.data && row == run.col ? tau(run.matrix, 0, row)
+                                              : a(run.matrix, row, run.col);
+          },
+          [&](std::int64_t, T entry) { largest = larger(largest, magnitude(entry)); });
+    }
     raise_to(&sizes.size(run.matrix, run.col), largest);
     if (!is_finite_magnitude<Real<T>>(largest)) raise_to(&sizes.failed(run.matrix), 1);
   }
