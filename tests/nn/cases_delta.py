@@ -134,6 +134,7 @@ CASES = [
     scan_case((1, 1, 8, 1, 9), "float32", precision="fast", direction="reverse"),
     net_case((2, 2, 6, 2, 3), "float32", state=True, transformed=True, eps=0.1),
     net_case((1, 1, 128, 2, 19), "float32"),
+    net_case((1, 1, 66, 2, 49), "float32", state=True),
     net_case((1, 1, 20, 1, 150), "float32", tables=None, direction="forward", k_scale=0.01),
     net_case((1, 2, 112, 2, 37), "bfloat16", state=True),
     net_case((1, 1, 16, 2, 300), "bfloat16", tables=None, direction="forward"),

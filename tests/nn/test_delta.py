@@ -57,8 +57,8 @@ def test_nan_stays_in_its_item(kernel_backend, case):
     assert all(np.isnan(x[1].astype(np.float32)).all() for x in results)
 
 
-@each_arithmetic((1, 1, 4, 1, 3))
-def test_a_card_with_99_kb_of_shared_memory(case):
+@each_arithmetic((1, 1, 70, 2, 35))
+def test_a_card_with_99_kb_and_no_warpgroups(case):
     arrays = case.arrays()
     with SMALL_CARD.activated():
         case.check(arrays, case.run("torch", "cpu", arrays))

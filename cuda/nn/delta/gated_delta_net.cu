@@ -12,6 +12,14 @@ std::int64_t table_entries(const GatedDeltaNet& problem) {
   return problem.rotated ? 2 * item_tokens(problem) * problem.dim : 0;
 }
 
+template <bool kAligned, class T, bool kWarpgroups = std::is_same_v<T, float>>
+void summarize(const delta::Scans<T>& scans, const delta::GatedTensors<T>& tensors, Stream stream) {
+  if (kWarpgroups && !current_device().has_warpgroups)
+    return summarize<kAligned, T, false>(scans, tensors, stream);
+  delta::summarize<delta::GatedKeys<T, kAligned, false, kWarpgroups>,
+                   delta::GatedKeys<T, kAligned, true, kWarpgroups>>(scans, tensors, stream);
+}
+
 }  // namespace
 
 // The workspace holds the scans' matrices, then the tables, and then the norms.
@@ -60,8 +68,7 @@ void run(const GatedDeltaNet& problem, const GatedDeltaNet::Buffers& buffers, Wo
          tables, items * item_tokens(problem), item_tokens(problem),
          problem.item_heads * problem.dim, problem.dim},
         stream);
-    delta::summarize<delta::GatedKeys<T, Aligned::value, false>,
-                     delta::GatedKeys<T, Aligned::value, true>>(scans, tensors, stream);
+    summarize<Aligned::value>(scans, tensors, stream);
     delta::carry(scans, stream);
     delta::read_out<delta::GatedQueries<T, Aligned::value>>(scans, tensors, stream);
   });

@@ -37,14 +37,16 @@ JAXLINALG_INLINE Numbers<float, kSize> rotated(const Numbers<float, kSize>& x,
 }
 
 // For the numerator's two products, or for the denominator, which has no rotation and no values.
-template <class T, bool kAligned, bool kDenominator_>
+template <class T, bool kAligned, bool kDenominator_, bool kWarpgroups>
 class GatedKeys {
  public:
   static constexpr bool kDenominator = kDenominator_;
   static constexpr int kProducts = kDenominator ? 1 : 2;
   using Operand = T;
   using Inputs = GatedTensors<T>;
-  using Tile = delta::Tile<Operand, 2 / kProducts * kChunk<Operand>, true>;
+  static constexpr int kTokens = 2 / kProducts * kChunk<Operand>;
+  using Tile =
+      std::conditional_t<kWarpgroups, SplitTile<kTokens>, delta::Tile<Operand, kTokens, true>>;
 
   JAXLINALG_INLINE GatedKeys(const Inputs& inputs, const Scans<Operand>& scans, Summary, int head,
                              int frame)
@@ -89,16 +91,16 @@ class GatedKeys {
       if (rotates()) key = rotated(key, next.cos, next.sin);
       const float scale = next.norm * inputs_.k_scale;
       const auto scaled = [&](float by) { return Run::from([&](int e) { return key[e] * by; }); };
-      scaled(scale).store(tiles.factors[0].at(channel(), token(i)));
-      scaled(scale * next.beta).store(tiles.weighted.at(channel(), token(i)));
-      if constexpr (!kDenominator) next.value.store(tiles.factors[1].at(channel(), token(i)));
+      tiles.factors[0].put(channel(), token(i), scaled(scale));
+      tiles.weighted.put(channel(), token(i), scaled(scale * next.beta));
+      if constexpr (!kDenominator) tiles.factors[1].put(channel(), token(i), next.value);
     }
   }
 
  private:
   static constexpr int kRun = kPackSize<T>, kPerToken = kLargestSide / kRun;
   static constexpr int kTokensAtOnce = kSummaryThreads / kPerToken;
-  static constexpr int kRuns = Tile::kTokens / kTokensAtOnce;
+  static constexpr int kRuns = kTokens / kTokensAtOnce;
   using Run = Numbers<T, kRun>;
   using Floats = Numbers<float, kRun>;
 

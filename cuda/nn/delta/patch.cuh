@@ -5,12 +5,18 @@
 
 namespace jaxlinalg::cuda::nn::delta {
 
-template <class Operand, int kRows, int kCols>
+// Its strips of 16 rows start kPitch apart. Where that leaves gaps, other patches fill them.
+template <class Operand, int kRows, int kCols, int kPitch = 16>
 class Patch {
  public:
+  static constexpr std::size_t kSharedBytes = 0;
+
   // Patch number `index`, counted along the rows, of a matrix that may have too few rows for it.
   JAXLINALG_INLINE Patch(int index, int rows, int side)
-      : top_(index / kAcross * kRows), left_(index % kAcross * kCols), rows_(rows), side_(side) {}
+      : top_(index / kAcross * (kPitch == 16 ? kRows : 16)),
+        left_(index % kAcross * kCols),
+        rows_(rows),
+        side_(side) {}
 
   // Adds factor^T weighted. Without a factor, every row gets the sums of `weighted`.
   template <class Factor, class Tile>
@@ -24,7 +30,8 @@ class Patch {
             if constexpr (std::is_void_v<Factor>) {
               return Terms<Operand>::from([](int) { return 1.f; });
             } else {
-              if (i % 2 == 0) factor->template load<true>(top_ + 8 * i, token, pair[0], pair[1]);
+              if (i % 2 == 0)
+                factor->template load<true>(top_ + offset(i), token, pair[0], pair[1]);
               return pair[i % 2];
             }
           },
@@ -59,18 +66,21 @@ class Patch {
           run.words[w] = odd ? traded : first.words[w];
           run.words[kWords + w] = odd ? second.words[w] : traded;
         }
-        run.store(target + 8 * i * kStrip, row + 8 * i < rows_);
+        run.store(target + offset(i) * kStrip, row + offset(i) < rows_);
       }
     }
   }
+
+ protected:
+  const int top_, left_, rows_, side_;
+  Sums<Operand, kRows, kCols> sums_;
 
  private:
   static constexpr int kAcross = kLargestSide / kCols;
 
   JAXLINALG_INLINE bool exists() const { return top_ < rows_ && left_ < side_; }
-
-  const int top_, left_, rows_, side_;
-  Sums<Operand, kRows, kCols> sums_;
+  // Of the rows of fragment `i`.
+  JAXLINALG_INLINE static int offset(int i) { return i / 2 * kPitch + i % 2 * 8; }
 };
 
 }  // namespace jaxlinalg::cuda::nn::delta

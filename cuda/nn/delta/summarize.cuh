@@ -3,7 +3,7 @@
 // tokens of the steps to come.
 #pragma once
 
-#include "cuda/nn/delta/patch.cuh"
+#include "cuda/nn/delta/warpgroup_patch.cuh"
 
 namespace jaxlinalg::cuda::nn::delta {
 
@@ -18,33 +18,55 @@ struct Stage {
 
 constexpr int kSummaryWarps = 8, kSummaryThreads = kSummaryWarps * kWarp;
 
+// How the warps sum the kind of tile that `Keys` makes.
+template <class Keys>
+struct Summing {
+  using Operand = typename Keys::Operand;
+  using Tiles = Stage<typename Keys::Tile, Keys::kProducts>;
+  static constexpr bool kWarpgroups =
+      std::is_same_v<typename Keys::Tile, SplitTile<Keys::Tile::kTokens>>;
+  using Products = std::conditional_t<kWarpgroups, WarpgroupPatch<Keys::kProducts, kSummaryThreads>,
+                                      Patch<Operand, 32 * Keys::kProducts, 64>>;
+  using Totals = std::conditional_t<kWarpgroups, SplitTotals, Patch<Operand, 16, 16>>;
+  static_assert(16 * kSummaryWarps == kLargestSide);
+
+  static constexpr std::size_t kSharedBytes =
+      kWarpgroups * kPanelAlignment + Products::kSharedBytes + 2 * sizeof(Tiles);
+
+  JAXLINALG_INLINE static Tiles* stages() {
+    char* const start = kWarpgroups ? aligned_shared_memory() : shared_memory();
+    return reinterpret_cast<Tiles*>(start + Products::kSharedBytes);
+  }
+};
+
 // `Keys` loads a step's tokens into registers (`fetch`), and from there into tiles (`stage`).
 template <class Keys>
 JAXLINALG_INLINE void summarize_frame(const Scans<typename Keys::Operand>& scans,
                                       const typename Keys::Inputs& inputs, Summary summary,
                                       int head, int frame) {
   using Operand = typename Keys::Operand;
-  using Tiles = Stage<typename Keys::Tile, Keys::kProducts>;
   constexpr int kWarpsEach = kSummaryWarps / Keys::kProducts;
-  auto* const stages = reinterpret_cast<Tiles*>(shared_memory());
+  constexpr bool kWarpgroups = Summing<Keys>::kWarpgroups;
+  auto* const stages = Summing<Keys>::stages();
   const Scan<Operand>& scan = Keys::kDenominator ? scans.denominator : scans.numerator;
 
   const int warp = warp_index(), product = warp / kWarpsEach;
   const bool gram = product == 0 && summary != Summary::kUpdate;
   const bool borrowed = Keys::kDenominator && scan.grams == scans.numerator.grams;
   const int rows = gram ? scans.side : scan.width, total_rows = Keys::kDenominator ? 1 : 0;
-  Patch<Operand, 32 * Keys::kProducts, 64> patch(warp % kWarpsEach, borrowed ? 0 : rows,
-                                                 scans.side);
-  Patch<Operand, 16, kLargestSide / kSummaryWarps> totals(warp, total_rows, scans.side);
+  typename Summing<Keys>::Products patch(warp % kWarpsEach, borrowed ? 0 : rows, scans.side);
+  typename Summing<Keys>::Totals totals(warp, total_rows, scans.side);
 
-  const auto multiply = [&](Tiles& tiles) {
+  const auto multiply = [&](auto& tiles) {
     patch.add(&tiles.factors[product], tiles.weighted);
     if constexpr (Keys::kDenominator) totals.template add<void>(nullptr, tiles.weighted);
   };
 
-  // Between two barriers, a warp multiplies one step and stages the next. In bfloat16 the two take
-  // about as long, so each scheduler's two warps do them in opposite orders.
-  const bool stages_first = std::is_same_v<Operand, Bfloat16> && warp >= kSummaryWarps / 2;
+  // Between two barriers, a warp multiplies one step and stages the next. Unless it splits floats
+  // as it multiplies, the two take about as long, and each scheduler's two warps do them in
+  // opposite orders.
+  const bool stages_first =
+      (kWarpgroups || std::is_same_v<Operand, Bfloat16>) && warp >= kSummaryWarps / 2;
   const int steps = ceil_div(scans.tokens, Keys::Tile::kTokens);
   Keys keys(inputs, scans, summary, head, frame);
   keys.fetch();
@@ -53,6 +75,7 @@ JAXLINALG_INLINE void summarize_frame(const Scans<typename Keys::Operand>& scans
     if (step > 0 && !stages_first) multiply(stages[~step & 1]);
     if (step < steps) {
       keys.stage(stages[step & 1]);
+      if constexpr (kWarpgroups) show_to_products();
       keys.fetch();
     }
     if (step > 0 && stages_first) multiply(stages[~step & 1]);
@@ -81,7 +104,9 @@ __global__ void __launch_bounds__(kSummaryThreads, 1) summarize_frames(Summarize
   // Heads change faster than frames, so that blocks which read the same tables run together.
   const unsigned turn = blockIdx.x / p.kinds, heads = p.scans.heads;
   const Summary summary = blockIdx.x % p.kinds ? p.second : p.first;
-  if (summary == Summary::kBoth) {
+  if constexpr (Summing<ForBoth>::kWarpgroups && !kHasWarpgroups) {
+    return;
+  } else if (summary == Summary::kBoth) {
     summarize_frame<ForBoth>(p.scans, p.inputs, Summary::kBoth, turn % heads, turn / heads);
   } else {
     summarize_frame<ForOne>(p.scans, p.inputs, ForOne::kDenominator ? Summary::kGram : summary,
@@ -93,7 +118,7 @@ template <class ForBoth, class ForOne>
 void summarize(const Scans<typename ForBoth::Operand>& scans,
                const typename ForBoth::Inputs& inputs, Stream stream) {
   constexpr std::size_t kSharedBytes =
-      2 * larger(sizeof(Stage<typename ForBoth::Tile, 2>), sizeof(Stage<typename ForOne::Tile, 1>));
+      larger(Summing<ForBoth>::kSharedBytes, Summing<ForOne>::kSharedBytes);
   const std::int64_t pairs = scans.heads * scans.frames;
   Summarize<ForBoth> p{scans, inputs, ForOne::kDenominator ? 2 : 1, Summary::kBoth, Summary::kGram};
   // P and A get a block each if the card has room for all of them at once. The bits are the same.

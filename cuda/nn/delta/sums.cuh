@@ -73,6 +73,9 @@ class Sums {
     return at_[i / 2][index / 2][i % 2 * 2 + index % 2];
   }
 
+  // The lane's part of 16 rows, as the tensor cores have it.
+  JAXLINALG_INLINE auto& strip(int index) { return at_[index]; }
+
   // Adds kDepth terms. The tensor cores truncate, so a kLong sum of floats is left to ordinary
   // additions.
   template <bool kLong, class Left, class Right>

@@ -6,15 +6,20 @@
 
 namespace jaxlinalg::cuda::nn::delta {
 
-// Four 8 x 8 matrices of bfloat16, given the address of the lane's row of them.
-template <bool kTransposed>
-JAXLINALG_INLINE void load_matrices(const Bfloat16* row, unsigned& first, unsigned& second,
-                                    unsigned& third, unsigned& fourth) {
-  const auto* words = reinterpret_cast<const unsigned*>(row);
-  if constexpr (kTransposed) {
-    load_four_words_transposed(words, first, second, third, fourth);
+// A lane's bfloat16 terms for 16 tokens, of eight channels and of the next eight, whose places
+// at(channel, token) gives. The two operands of a product want different orders of registers.
+template <bool kLeft, bool kTokenMajor, class At>
+JAXLINALG_INLINE void load_fragments(At at, Terms<Bfloat16>& upper, Terms<Bfloat16>& lower) {
+  const unsigned row = threadIdx.x % 8, odd = threadIdx.x & 8, late = (threadIdx.x & 16) / 2;
+  const unsigned channel = kLeft ? odd : late, token = kLeft ? late : odd;
+  const auto* const words = reinterpret_cast<const unsigned*>(
+      kTokenMajor ? at(channel, token + row) : at(channel + row, token));
+  unsigned& second = kLeft ? lower.words[0] : upper.words[1];
+  unsigned& third = kLeft ? upper.words[1] : lower.words[0];
+  if constexpr (kTokenMajor) {
+    load_four_words_transposed(words, upper.words[0], second, third, lower.words[1]);
   } else {
-    load_four_words(words, first, second, third, fourth);
+    load_four_words(words, upper.words[0], second, third, lower.words[1]);
   }
 }
 
@@ -38,8 +43,11 @@ struct alignas(16) Tile {
     }
   }
 
+  JAXLINALG_INLINE void put(int channel, int token, const Numbers<Operand, kPack>& run) {
+    run.store(at(channel, token));
+  }
+
   // The lane's terms from `token` on, for the eight channels from `first` and for the next eight.
-  // The two operands of a product want them in different orders of registers.
   template <bool kLeft>
   JAXLINALG_INLINE void load(int first, int token, Terms<Operand>& upper, Terms<Operand>& lower) {
     constexpr int kNextChannel = kTokenMajor ? 1 : kStride;
@@ -56,12 +64,11 @@ struct alignas(16) Tile {
       upper = terms(first);
       lower = terms(first + 8);
     } else {
-      const unsigned row = threadIdx.x % 8, odd = threadIdx.x & 8, late = (threadIdx.x & 16) / 2;
-      const unsigned channel = kLeft ? odd : late, term = token + (kLeft ? late : odd);
-      const Operand* const source = kTokenMajor ? at(channel, term + row) : at(channel + row, term);
-      load_matrices<kTokenMajor>(source + first * kNextChannel, upper.words[0],
-                                 kLeft ? lower.words[0] : upper.words[1],
-                                 kLeft ? upper.words[1] : lower.words[0], lower.words[1]);
+      load_fragments<kLeft, kTokenMajor>(
+          [&](unsigned channel, unsigned term) {
+            return at(channel, token + term) + first * kNextChannel;
+          },
+          upper, lower);
     }
   }
 };
