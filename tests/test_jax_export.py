@@ -10,14 +10,14 @@ import pytest
 from jax import export
 
 import jaxlinalg
-from jaxlinalg import nn
+from jaxlinalg import _backends, nn
 from jaxlinalg._description import Spec
 from tests.backends import Backend
 from tests.checks import assert_no, assert_same_bits
 from tests.forms import FORMS
 from tests.smooth import definite, gaussian
 
-KERNELS = ("cholesky", "qr", "eigh", "cho_solve", "solve_triangular", "softmax", "gelu")
+KERNELS = ("cholesky", "qr", "eigh", "cho_solve", "solve_triangular", "softmax", "argmax", "gelu")
 ALLOWED = [
     export.DisabledSafetyCheck.custom_call(f"jaxlinalg_{module}_{kernel}")
     for module in ("cpu", "cuda", "emulator")
@@ -69,6 +69,15 @@ def test_a_workspace_that_is_too_small_is_refused(kernel_backend: Backend) -> No
         program = exported(kernel_backend, lambda a: form(a), "2, 230, 230")
     with pytest.raises(Exception, match=r"needs a workspace of \d+ bytes.* got 32"):
         kernel_backend.run(program, *form.random(2, shape, "float32"), framework="jax")
+
+
+@pytest.mark.parametrize("function", [nn.softmax, nn.argmax])
+def test_a_long_row_needs_its_workspace(kernel_backend: Backend, function: Any) -> None:
+    launch = _backends.load(kernel_backend.device).Launch
+    with mock.patch.object(launch, "workspace_per_matrix", 0):
+        program = exported(kernel_backend, lambda x: [function(x)], "1, 300000")
+    with pytest.raises(Exception, match="needs a workspace"):
+        kernel_backend.run(program, gaussian((1, 300000), "float32"), framework="jax")
 
 
 def test_a_shared_factor_takes_any_right_hand_sides(forward_backend: Backend) -> None:

@@ -37,8 +37,8 @@ PORTABLE = {("float32", "tiles, one product"), ("float32", "tiles")}
 # The largest side that stays in one block's shared memory, whatever the batch.
 RESIDENT = {"float32": 80, "float64": 144, "complex64": 144, "complex128": 128}
 
-# From here on, a matrix also has several tiles.
-TILED = RESIDENT | {"float32": 136}
+# Just beyond this side, a matrix also has several tiles.
+TILED = RESIDENT | {"float32": 128}
 
 # The least side at which a single product of halves is allowed.
 FAST_FROM = 512
@@ -70,13 +70,27 @@ def test_the_tables_above_are_complete(kernel_backend, dtype):
     assert tiled == {route for each, route in TILES.keys() - PORTABLE if each == dtype}
 
 
-@pytest.mark.parametrize("n", [81, 128, 129, 224])
-def test_a_large_batch_stays_resident_for_longer(kernel_backend, n):
+def assert_sound_in_a_batch(backend, form, batch, n):
+    names = sample(backend, form.families, 4, form, n)
+    a = form.matrices(names, (n, n), "float32")
+    assert_no(repeated_complaints(backend, form, a, batch, names))
+    faults = [(0, (n - 1, n - 1), -1.0, n)] * (batch // 2 + 1)
+    assert_no(plant(backend, form, form.random(2 * len(faults), (n, n), "float32"), faults))
+
+
+@both_triangles
+@pytest.mark.parametrize("n", [81, 128, 135, 224])
+def test_a_large_batch_stays_resident_for_longer(kernel_backend, form, n):
     batch = multiprocessors(kernel_backend.device) + 1
-    routes = [LOWER.route((b, n, n), "float32", kernel_backend.device) for b in (batch - 1, batch)]
+    routes = [form.route((b, n, n), "float32", kernel_backend.device) for b in (batch - 1, batch)]
     assert routes == ["warpgroups 224x224", "resident 224x224"]
-    a = LOWER.matrices(["random"], (n, n), "float32")
-    assert_no(repeated_complaints(kernel_backend, LOWER, a, batch))
+    assert_sound_in_a_batch(kernel_backend, form, batch, n)
+
+
+def test_a_large_resident_batch_at_any_offset(kernel_backend):
+    operands = LOWER.random(multiprocessors(kernel_backend.device) + 1, (131, 131), "float32")
+    operands[0][1] = np.nan
+    assert_no(guarded_complaints(kernel_backend.device, LOWER, operands))
 
 
 @both_triangles
@@ -88,11 +102,7 @@ def test_a_large_batch_gives_a_matrix_fewer_warps(kernel_backend, form, n, size)
         "resident 80x80" if n <= 80 else "resident 224x224",
         f"resident {size}x{size}",
     ]
-    names = sample(kernel_backend, form.families, 4, form, n)
-    a = form.matrices(names, (n, n), "float32")
-    assert_no(repeated_complaints(kernel_backend, form, a, batch, names))
-    faults = [(0, (n - 1, n - 1), -1.0, n)] * (batch // 2 + 1)
-    assert_no(plant(kernel_backend, form, form.random(2 * len(faults), (n, n), "float32"), faults))
+    assert_sound_in_a_batch(kernel_backend, form, batch, n)
 
 
 def test_other_cards_take_the_portable_routes():

@@ -130,15 +130,16 @@ def test_only_the_written_triangle_changes(kernel_backend, dtype, written, accum
         Bench(kernel_backend, dtype, crowded=crowded).check(sizes, (False, True), **options)
 
 
+@each_tile_size
 @pytest.mark.parametrize(
     "options",
     [{}, {"accumulate": True, "alpha": -1.0}, {"written": "lower"}, {"left": ["unit_lower"]}],
     ids=lambda options: "_".join(options) or "plain",
 )
-def test_a_deep_sum_is_split_as_far_as_scratch_allows(kernel_backend, dtype, options):
+def test_a_deep_sum_is_split_as_far_as_scratch_allows(kernel_backend, dtype, options, crowded):
     one_part = 21 * 32  # Rows are padded to 16 bytes.
     for scratch, split in [(0, False), (one_part, False), (2 * one_part, True), (2**16, True)]:
-        bench = Bench(kernel_backend, dtype)
+        bench = Bench(kernel_backend, dtype, crowded=crowded)
         *_, used = bench.check((2, 21, 31, 450), (True, False), scratch=scratch, **options)
         assert used == split, scratch
 

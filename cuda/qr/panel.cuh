@@ -85,7 +85,7 @@ class PanelStep {
     const int blocks = panel_.blocks;
     if (warp() == 0) mail.send(blocks, round, lane(), pivot_row(k)[lane()]);
     if (warp_ == 0) mail.send(block_, round, lane(), sum_over_warps(shared().sums[k % 2]));
-    // The last warp fetches it, while the others sum. Finished columns need neither.
+    // The last warp fetches the pivot row, while the others sum. Finished columns need neither.
     const bool sums = warp_ < warps() - 1;
     const int end = lane() < k ? 0 : blocks + !sums;
     const T found = mail.sum(sums ? warp_ : blocks, warps() - 1, end, round, lane());

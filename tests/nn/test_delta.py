@@ -57,7 +57,15 @@ def test_nan_stays_in_its_item(kernel_backend, case):
     assert all(np.isnan(x[1].astype(np.float32)).all() for x in results)
 
 
-@each_arithmetic((1, 1, 70, 2, 35))
+@pytest.mark.parametrize(
+    "case",
+    [
+        *(c for dim in (70, 72) for d in FLOATS for c in both_functions((1, 1, dim, 2, 35), d)),
+        *both_functions((1, 1, 4, 1, 4), "float32"),
+        net_case((1, 1, 20, 1, 35), "float32", tables=None),
+    ],
+    ids=str,
+)
 def test_a_card_with_99_kb_and_no_warpgroups(case):
     arrays = case.arrays()
     with SMALL_CARD.activated():

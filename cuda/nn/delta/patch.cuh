@@ -5,15 +5,16 @@
 
 namespace jaxlinalg::cuda::nn::delta {
 
-// Its strips of 16 rows start kPitch apart. Where that leaves gaps, other patches fill them.
-template <class Operand, int kRows, int kCols, int kPitch = 16>
+// kInterleaved patches, one below the other, take strips of 16 rows in turn.
+template <class Operand, int kRows, int kCols, int kInterleaved = 1>
 class Patch {
  public:
   static constexpr std::size_t kSharedBytes = 0;
 
   // Patch number `index`, counted along the rows, of a matrix that may have too few rows for it.
   JAXLINALG_INLINE Patch(int index, int rows, int side)
-      : top_(index / kAcross * (kPitch == 16 ? kRows : 16)),
+      : top_(index / kAcross / kInterleaved * (kInterleaved * kRows) +
+             index / kAcross % kInterleaved * 16),
         left_(index % kAcross * kCols),
         rows_(rows),
         side_(side) {}
@@ -40,6 +41,11 @@ class Patch {
             return pair[j % 2];
           });
     }
+  }
+
+  template <class Tile>
+  JAXLINALG_INLINE void add_totals(Tile& weighted) {
+    add<void>(nullptr, weighted);
   }
 
   // Writes to matrix number `index`. Neighbouring lanes trade pairs, to have four adjacent sums.
@@ -80,7 +86,7 @@ class Patch {
 
   JAXLINALG_INLINE bool exists() const { return top_ < rows_ && left_ < side_; }
   // Of the rows of fragment `i`.
-  JAXLINALG_INLINE static int offset(int i) { return i / 2 * kPitch + i % 2 * 8; }
+  JAXLINALG_INLINE static int offset(int i) { return i / 2 * 16 * kInterleaved + i % 2 * 8; }
 };
 
 }  // namespace jaxlinalg::cuda::nn::delta

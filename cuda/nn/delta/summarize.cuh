@@ -59,7 +59,7 @@ JAXLINALG_INLINE void summarize_frame(const Scans<typename Keys::Operand>& scans
 
   const auto multiply = [&](auto& tiles) {
     patch.add(&tiles.factors[product], tiles.weighted);
-    if constexpr (Keys::kDenominator) totals.template add<void>(nullptr, tiles.weighted);
+    if constexpr (Keys::kDenominator) totals.add_totals(tiles.weighted);
   };
 
   // Between two barriers, a warp multiplies one step and stages the next. Unless it splits floats

@@ -52,7 +52,7 @@ class SplitTile {
 // Whole rows of a matrix: 16 of each 64 that the warp's warpgroup has. The tensor cores truncate,
 // so they sum only kMostTokens at a time. The rest waits at the start of shared memory.
 template <int kStrips, int kThreads>
-class WarpgroupPatch : public Patch<float, 16 * kStrips, kLargestSide, kWarpgroupRows> {
+class WarpgroupPatch : public Patch<float, 16 * kStrips, kLargestSide, kWarpgroup / kWarp> {
   using Base = typename WarpgroupPatch::Patch;
   using Group = Numbers<float, 4>;
   static constexpr int kGroups = kLargestSide / 8, kMostTokens = 128;
@@ -130,8 +130,8 @@ class SplitTotals : public Patch<float, 16, 16> {
  public:
   using Patch::Patch;
 
-  template <class, class Tile>
-  JAXLINALG_INLINE void add(std::nullptr_t, Tile& weighted) {
+  template <class Tile>
+  JAXLINALG_INLINE void add_totals(Tile& weighted) {
     const auto ones = Terms<Bfloat16>::from([](int) { return 1.f; });
 #pragma unroll
     for (int token = 0; token < Tile::kTokens; token += kDepth) {
