@@ -39,14 +39,12 @@ struct HalfBand {
   char* start;
   int rows;
 
-  // Of a diagonal tile's first `steps`.
-  __host__ __device__ static constexpr int diagonal_bytes(int steps) {
-    return 2 * StepPart::bytes(steps * kHalfTile - steps * (steps - 1) / 2 * kHalfStep);
-  }
+  static constexpr int kDiagonalBytes =
+      2 * StepPart::bytes(kStepsPerTile * (kHalfTile + kHalfStep) / 2);
 
   __host__ __device__ static constexpr std::size_t offset(int n, int band) {
     return Ledger::bytes(n) + sizeof(Step) * kStepsPerTile * (band * (band - 1) / 2) +
-           band * diagonal_bytes(kStepsPerTile);
+           band * kDiagonalBytes;
   }
 
   static constexpr std::size_t workspace_bytes(int n) {
