@@ -159,17 +159,19 @@ def test_fast_precision(kernel_backend, dtype, adjoints, crowded):
         assert fast_error > 100 * full_error
 
 
+@each_tile_size
 @pytest.mark.parametrize("precision", ["full", "fast"])
-def test_factors_far_beyond_the_range_of_halves(kernel_backend, dtype, precision):
-    bench = Bench(kernel_backend, dtype)
+def test_factors_far_beyond_the_range_of_halves(kernel_backend, dtype, precision, crowded):
+    bench = Bench(kernel_backend, dtype, crowded=crowded)
     bench.check((1, 20, 20, 40), (False, False), scale=2.0**80, precision=precision)
 
 
-def test_both_thread_orders_give_the_same_bits(dtype):
+@each_tile_size
+def test_both_thread_orders_give_the_same_bits(dtype, crowded):
     results = []
     for name in ("emulator", "emulator_reversed"):
         with BACKENDS[name].activated() as backend:
-            bench = Bench(backend, dtype)
+            bench = Bench(backend, dtype, crowded=crowded)
             results.append(bench.check((1, 40, 40, 330), (True, False), scratch=2**12)[:1])
     assert_same_bits(*results)
 

@@ -60,8 +60,12 @@ def test_nan_stays_in_its_item(kernel_backend, case):
 @pytest.mark.parametrize(
     "case",
     [
-        *(c for dim in (70, 72) for d in FLOATS for c in both_functions((1, 1, dim, 2, 35), d)),
-        *both_functions((1, 1, 4, 1, 4), "float32"),
+        *(
+            case
+            for sizes in [(1, 1, 4, 1, 3), (1, 1, 70, 2, 35), (1, 1, 72, 2, 40)]
+            for dtype in FLOATS
+            for case in both_functions(sizes, dtype)
+        ),
         net_case((1, 1, 20, 1, 35), "float32", tables=None),
     ],
     ids=str,
