@@ -10,7 +10,7 @@ from tests.checks import same_bits
 _EMULATED_MULTIPROCESSORS = 4
 
 # None is a multiple of 4, and each is just beyond a size at which some route begins.
-_SIDES = (131, 147, 227, 515, 3075)
+_SIDES = (131, 147, 195, 227, 515, 3075)
 _BATCHES = (*range(2, 16), *range(16, 257, 8))
 
 

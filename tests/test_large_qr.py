@@ -22,14 +22,20 @@ QR, GEQRF, PRODUCT = FORMS["qr"], FORMS["geqrf"], FORMS["householder_product"]
 each_form = pytest.mark.parametrize("form", [f for f in FORMS.values() if not f.square], ids=str)
 
 # Panels have 32 columns, and blocks of reflectors 128, or 64 in complex128.
-TALL, WIDE, TWO_BLOCKS = (131, 37), (37, 131), (141, 133)
+TALL, WIDE = (131, 37), (37, 131)
+
+
+def two_blocks(dtype, shape=(141, 133)):
+    """In float32 a lone matrix of that many reflectors stays in registers up to a side of 192."""
+    return tuple(n + 64 * (dtype == "float32" and n == max(shape)) for n in shape)
 
 
 @each_form
 def test_shapes(kernel_backend, form, dtype):
     thin, complaints = [(129, 1), (1, 129), (132, 64), (32, 132), TALL, WIDE], []
     # A copy aligns the rows from 256 on, and sums are split from 320.
-    full = [(129, 129), (132, 160)] if kernel_backend.emulated else [(160, 256), (330, 135)]
+    least = [two_blocks(dtype, shape) for shape in [(129, 129), (132, 160)]]
+    full = least if kernel_backend.emulated else [(160, 256), (330, 135)]
     shapes = sample(kernel_backend, thin, 3, form, dtype)
     for shape in shapes + sample(kernel_backend, full, 1, form, dtype):
         assert form.route(shape, dtype, kernel_backend.device) == "blocked"
@@ -114,7 +120,7 @@ def test_buffers_at_any_offset(kernel_backend, form, dtype):
 
 
 def test_signs_and_tau_are_lapacks(kernel_backend, dtype):
-    for shape in sample(kernel_backend, [TALL, WIDE, TWO_BLOCKS], 2, dtype):
+    for shape in sample(kernel_backend, [TALL, WIDE, two_blocks(dtype)], 2, dtype):
         a = well_conditioned(shape, dtype)
         assert_close(kernel_backend.run(GEQRF, a), lapack_geqrf(a), shape)
 
@@ -136,18 +142,19 @@ def test_a_zero_column_gets_a_zero_tau(kernel_backend, dtype):
 
 
 def test_the_compact_form_serves_householder_product_and_ormqr(kernel_backend, dtype):
-    a = GEQRF.matrices(["random"], TWO_BLOCKS, dtype)
+    a = GEQRF.matrices(["random"], two_blocks(dtype), dtype)
     h, tau = kernel_backend.run(GEQRF, a)
     r, (q,) = np.triu(h), kernel_backend.run(PRODUCT, h, tau)
     assert_no(QR.complaints([a], [q, r[:, : tau.shape[1]]]))
     rebuilt = torch.ormqr(*map(torch.from_numpy, (h, tau, r))).numpy()
     error = np.linalg.norm(rebuilt - a) / np.linalg.norm(a)
-    assert error <= residuals.bound(*TWO_BLOCKS) * np.finfo(dtype).eps
+    assert error <= residuals.bound(*a.shape[1:]) * np.finfo(dtype).eps
 
 
 @pytest.mark.parametrize("count", [0, 1, 65, 129])
 def test_householder_product_with_fewer_reflectors(kernel_backend, dtype, count):
-    h, tau = PRODUCT.random(1, TWO_BLOCKS, dtype)
-    read = PRODUCT.reads(TWO_BLOCKS) & (np.arange(TWO_BLOCKS[1]) < count)
+    shape = two_blocks(dtype)
+    h, tau = PRODUCT.random(1, shape, dtype)
+    read = PRODUCT.reads(shape) & (np.arange(shape[1]) < count)
     q = kernel_backend.run(PRODUCT, np.where(read, h, np.nan), tau[:, :count])
     assert_no(PRODUCT.complaints([h, tau[:, :count]], q))

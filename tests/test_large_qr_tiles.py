@@ -1,0 +1,73 @@
+"""The float32 register tiles beyond a side of 128, which only some shapes and batches take."""
+
+import numpy as np
+import pytest
+
+from tests.backends import SMALL_CARD
+from tests.checks import assert_close, assert_no
+from tests.faults import non_finite_faults, plant
+from tests.forms import FORMS, lapack_geqrf, well_conditioned
+from tests.guards import guarded_complaints
+from tests.large import multiprocessors, repeated_complaints, sample
+
+DTYPE, QR, GEQRF = "float32", FORMS["qr"], FORMS["geqrf"]
+each_form = pytest.mark.parametrize("form", [f for f in FORMS.values() if not f.square], ids=str)
+each_side = pytest.mark.parametrize("side", [192, 224])
+
+
+def least_batch(backend, side):
+    return 1 if side == 192 else multiprocessors(backend.device) // 2 + 1
+
+
+def test_the_routes_around_them(kernel_backend):
+    many = least_batch(kernel_backend, 224)
+    expected = {
+        (1, 129, 129): "registers 192x192",
+        (many, 192, 192): "registers 192x192",
+        (many, 193, 129): "registers 224x224",
+        (many, 224, 224): "registers 224x224",
+        (many - 1, 193, 193): "blocked",
+        (many, 129, 225): "blocked",
+        (many, 192, 128): "blocked",
+    }
+    assert {shape: QR.route(shape, DTYPE, kernel_backend.device) for shape in expected} == expected
+
+
+@each_form
+@each_side
+def test_the_corners_of_each(kernel_backend, form, side):
+    least = 129 if side == 192 else 193
+    corners = [(least, least), (side, side), (side, 129), (129, side), (side - 17, side - 30)]
+    for shape in sample(kernel_backend, corners, 1, form, side):
+        names = sample(kernel_backend, form.families, 1, form, shape)
+        a, batch = form.matrices(names, shape, DTYPE), least_batch(kernel_backend, side)
+        assert_no(repeated_complaints(kernel_backend, form, a, max(batch, len(a)), names))
+
+
+@each_side
+def test_signs_and_tau_are_lapacks(kernel_backend, side):
+    a = well_conditioned((side - 5, 133), DTYPE)
+    h, tau = kernel_backend.run(GEQRF, np.repeat(a, least_batch(kernel_backend, side), axis=0))
+    assert_close((h[-1:], tau[-1:]), lapack_geqrf(a), side)
+
+
+@each_form
+@each_side
+def test_a_non_finite_entry_fails_only_its_matrix(gpu, form, side):
+    shape = (side - 3, 131)
+    faults = non_finite_faults(form, shape, DTYPE)
+    operands = form.random(max(2 * len(faults), least_batch(gpu, side)), shape, DTYPE)
+    assert_no(plant(gpu, form, operands, faults))
+
+
+@each_side
+def test_buffers_at_any_offset(kernel_backend, side):
+    operands = QR.random(max(2, least_batch(kernel_backend, side)), (side - 1, 130), DTYPE)
+    operands[0][1] = np.nan
+    assert_no(guarded_complaints(kernel_backend.device, QR, operands))
+
+
+def test_a_card_that_cannot_hold_them_takes_the_blocked_route():
+    with SMALL_CARD.activated() as backend:
+        assert QR.route((1, 129, 129), DTYPE, backend.device) == "blocked"
+        assert_no(backend.complaints(QR, QR.matrices(["random"], (129, 129), DTYPE)))
