@@ -3,7 +3,6 @@
 python -m benchmarks.phases eigh 640x512 8x2048:f64
 """
 
-import argparse
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -13,6 +12,7 @@ from torch.profiler import ProfilerActivity, profile
 
 import jaxlinalg
 from benchmarks.cases import Case
+from benchmarks.gpu_arguments import parse_cases
 from benchmarks.inputs import make_operands
 
 # A phase lasts from a kernel named here to the next such kernel.
@@ -61,19 +61,7 @@ def _trace(case: Case) -> Launches:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("op", choices=("cholesky", "qr", "geqrf", "eigh", "eigvalsh"))
-    parser.add_argument("cases", nargs="+", help="BATCHxN or BATCHxROWSxCOLS, then maybe :DTYPE")
-    args = parser.parse_args(argv)
-    try:
-        cases = [Case.parse(args.op, text) for text in args.cases]
-    except ValueError as error:
-        parser.error(str(error))
-    if not all(case.well_posed for case in cases):
-        parser.error("only qr and geqrf take matrices that are not square")
-    if not torch.cuda.is_available():
-        parser.error("phases are those of the GPU kernels, and PyTorch finds no GPU")
-    for case in cases:
+    for case in parse_cases(__doc__, argv):
         print(case)
         for phase, kernels in by_phase(_trace(case)).items():
             parts = ", ".join(f"{name} {time / 1e6:.3f}" for name, time in kernels.most_common())
