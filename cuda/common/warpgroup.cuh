@@ -25,27 +25,30 @@ __device__ __forceinline__ char* aligned_shared_memory() {
   return shared_memory() + (0u - address) % kPanelAlignment;
 }
 
-// A place in a panel, in a row that is a multiple of 8, as if there were no swizzle.
-struct SharedMatrix {
+// An operand in shared memory: where it starts, and the bytes from one of its blocks to the next
+// along the rows and down the columns.
+template <unsigned kAlong, unsigned kDown, bool kSwizzled>
+struct SharedOperand {
   unsigned low;  // of the descriptor
 
-  // Both strides are those of 8 rows. The top bits choose the 128-byte swizzle.
-  static constexpr unsigned kStride = kPanelAlignment / 16, kHigh = 1u << 30 | kStride;
-
-  __device__ __forceinline__ explicit SharedMatrix(const char* start)
-      : low(kStride << 16 |
+  __device__ __forceinline__ explicit SharedOperand(const void* start)
+      : low(kAlong / 16 << 16 |
             static_cast<unsigned>(__cvta_generic_to_shared(start)) % (1 << 18) / 16) {}
 
-  __device__ __forceinline__ SharedMatrix operator+(int bytes) const {
-    SharedMatrix moved = *this;
+  __device__ __forceinline__ SharedOperand operator+(int bytes) const {
+    SharedOperand moved = *this;
     moved.low += bytes / 16;
     return moved;
   }
 
+  // The top bits choose the 128-byte swizzle.
   __device__ __forceinline__ std::uint64_t descriptor() const {
-    return std::uint64_t{kHigh} << 32 | low;
+    return std::uint64_t{unsigned{kSwizzled} << 30 | kDown / 16} << 32 | low;
   }
 };
+
+// A place in a panel, in a row that is a multiple of 8, as if there were no swizzle.
+using SharedMatrix = SharedOperand<kPanelAlignment, kPanelAlignment, true>;
 
 // Products see the caller's writes to shared memory after this and a barrier.
 __device__ __forceinline__ void show_to_products() {

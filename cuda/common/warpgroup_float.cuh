@@ -30,26 +30,9 @@ __device__ __forceinline__ void start_tf32_product(float (&c)[16][4], const unsi
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.descriptor()), "r"(int{accumulate}));
 }
 
-// Rows of 32 halves in shared memory, as blocks of 8 x 8: [row / 8][column / 8][row % 8][column %
-// 8].
-struct BlockedHalves {
-  unsigned low;  // of the descriptor
-
-  // The next block is 128 bytes further along the rows, and 512 down the columns.
-  __device__ __forceinline__ explicit BlockedHalves(const void* start)
-      : low(128 / 16 << 16 |
-            static_cast<unsigned>(__cvta_generic_to_shared(start)) % (1 << 18) / 16) {}
-
-  __device__ __forceinline__ BlockedHalves operator+(int bytes) const {
-    BlockedHalves moved = *this;
-    moved.low += bytes / 16;
-    return moved;
-  }
-
-  __device__ __forceinline__ std::uint64_t descriptor() const {
-    return std::uint64_t{512 / 16} << 32 | low;
-  }
-};
+// Rows of 32 halves in shared memory, as blocks of 8 x 8:
+// [row / 8][column / 8][row % 8][column % 8].
+using BlockedHalves = SharedOperand<128, 512, false>;
 
 // c = [c +] a b^T, for 128 rows of b and a depth of 16.
 __device__ __forceinline__ void start_half_product(float (&c)[16][4], BlockedHalves a,

@@ -28,15 +28,9 @@ __global__ void __launch_bounds__(PullbackTeam<kSize>::kBlockThreads)
     pull_back_cholesky(Task<CholeskyPullback> task) {
   const PullbackChunk<T, kSize> chunk(task.batch);
   const int n = static_cast<int>(task.n), own = PullbackTeam<kSize>::member();
-  const auto fetch_triangles = [&](const void* matrices, auto place) {
-    chunk.for_each(static_cast<const T*>(matrices), n, n,
-                   [&](auto& slot, int row, int col, const T& element) {
-                     const int i = task.upper ? col : row, j = task.upper ? row : col;
-                     copy_async(place(slot, i, smaller(i, j)), &element, j <= i);
-                   });
-  };
-  fetch_triangles(task.buffers.factor, [](auto& slot, int i, int j) { return &slot.l(i, j); });
-  fetch_triangles(task.buffers.cotangent,
+  fetch_triangles(chunk, static_cast<const T*>(task.buffers.factor), n, task.upper,
+                  [](auto& slot, int i, int j) { return &slot.l(i, j); });
+  fetch_triangles(chunk, static_cast<const T*>(task.buffers.cotangent), n, task.upper,
                   [](auto& slot, int i, int j) { return &slot.square[i][j]; });
   wait_for_copies();
   sync_block();

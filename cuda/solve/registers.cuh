@@ -23,10 +23,7 @@ template <class T, int kSize>
 __global__ void __launch_bounds__(kSolveThreads) solve_in_registers(SmallSystems<T> s) {
   const std::int64_t first = std::int64_t{blockIdx.x / s.strips} * s.matrices;
   const Triangles<T, kSize> chunk(first, places_before(s.batch, first, s.matrices));
-  chunk.for_each(s.a.data, s.n, s.n, [&](auto& l, int row, int col, const T& element) {
-    const int i = s.upper ? col : row, j = s.upper ? row : col;
-    copy_async(&l(i, smaller(i, j)), &element, j <= i);
-  });
+  fetch_triangles(chunk, s.a.data, s.n, s.upper, [](auto& l, int i, int j) { return &l(i, j); });
 
   const int own = small_quotient(threadIdx.x, s.width);
   const std::int64_t vector =

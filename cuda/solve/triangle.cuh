@@ -20,19 +20,9 @@ class alignas(16) SharedTriangle {
 
   // y = L^H y, for the first n entries. Must come before the diagonal is inverted.
   JAXLINALG_INLINE void multiply_adjoint(T (&y)[kSize], int n) const {
-#pragma unroll
-    for (int i = 0; i < kSize; ++i) {
-      if (i >= n) break;
-#pragma unroll
-      for (int p = 0; p <= i; p += kPack) {
-        const Pack<T> pack = load_pack(at_ + offset(i) + p);
-#pragma unroll
-        for (int j = p; j < p + kPack; ++j) {
-          if (j < i) y[j] = fma(conj(pack.at[j - p]), y[i], y[j]);
-          if (j == i) y[i] = y[i] * conj(pack.at[j - p]);
-        }
-      }
-    }
+    for_each_entry(n, [&](int i, int j, T entry) {
+      y[j] = j < i ? fma(conj(entry), y[i], y[j]) : y[i] * conj(entry);
+    });
   }
 
   // Must be done for each row before a substitution. An infinity becomes NaN, and not a zero.
@@ -47,19 +37,10 @@ class alignas(16) SharedTriangle {
   // y = L^-1 y, for the first n entries. Returns the one found last.
   JAXLINALG_INLINE T forward(T (&y)[kSize], int n) const {
     T last{};
-#pragma unroll
-    for (int i = 0; i < kSize; ++i) {
-      if (i >= n) break;
-#pragma unroll
-      for (int p = 0; p <= i; p += kPack) {
-        const Pack<T> pack = load_pack(at_ + offset(i) + p);
-#pragma unroll
-        for (int j = p; j < p + kPack; ++j) {
-          if (j < i) y[i] = fma(-pack.at[j - p], y[j], y[i]);
-          if (j == i) last = y[i] = y[i] * pack.at[j - p];
-        }
-      }
-    }
+    for_each_entry(n, [&](int i, int j, T entry) {
+      if (j < i) y[i] = fma(-entry, y[j], y[i]);
+      if (j == i) last = y[i] = y[i] * entry;
+    });
     return last;
   }
 
@@ -82,7 +63,35 @@ class alignas(16) SharedTriangle {
   }
 
  private:
+  // Calls visit(row, col, entry) for the first n rows, in the order in which they are stored.
+  template <class Visit>
+  JAXLINALG_INLINE void for_each_entry(int n, Visit visit) const {
+#pragma unroll
+    for (int i = 0; i < kSize; ++i) {
+      if (i >= n) break;
+#pragma unroll
+      for (int p = 0; p <= i; p += kPack) {
+        const Pack<T> pack = load_pack(at_ + offset(i) + p);
+#pragma unroll
+        for (int j = p; j < p + kPack; ++j) {
+          if (j <= i) visit(i, j, pack.at[j - p]);
+        }
+      }
+    }
+  }
+
   T at_[offset(kSize)];
 };
+
+// Starts to copy the lower triangles of a chunk's matrices, or their upper ones transposed. Entry
+// (i, j) goes to place(slot, i, j).
+template <class Chunk, class T, class Place>
+JAXLINALG_INLINE void fetch_triangles(const Chunk& chunk, const T* matrices, int n, bool upper,
+                                      Place place) {
+  chunk.for_each(matrices, n, n, [&](auto& slot, int row, int col, const T& element) {
+    const int i = upper ? col : row, j = upper ? row : col;
+    copy_async(place(slot, i, smaller(i, j)), &element, j <= i);
+  });
+}
 
 }  // namespace jaxlinalg::cuda
