@@ -42,7 +42,7 @@ def cases(form, dtype, device, full):
             yield form, 2 * multiprocessors(device) + 1, (n, n), "many"
     if form.name == "qr":
         yield form, 2, (131, 2600), "looking ahead"
-        yield form, multiprocessors(device) // 4 + 1, (195, 131), "products in large tiles"
+        yield form, multiprocessors(device) // 4 + 1, (195, 195), "products in large tiles"
     if form.op.startswith("eig"):
         yield form, 32 * multiprocessors(device) + 1, (9, 9), "many"
         for n in (17, 33) if dtype == "float32" else ():

@@ -26,7 +26,7 @@ TALL, WIDE = (131, 37), (37, 131)
 
 
 def two_blocks(dtype, shape=(141, 133)):
-    """In float32 a lone matrix of that many reflectors stays in registers up to a side of 192."""
+    """In float32 a lone, nearly square matrix stays in registers up to a side of 192."""
     return tuple(n + 64 * (dtype == "float32" and n == max(shape)) for n in shape)
 
 
@@ -143,6 +143,7 @@ def test_a_zero_column_gets_a_zero_tau(kernel_backend, dtype):
 
 def test_the_compact_form_serves_householder_product_and_ormqr(kernel_backend, dtype):
     a = GEQRF.matrices(["random"], two_blocks(dtype), dtype)
+    assert GEQRF.route(a.shape, dtype, kernel_backend.device) == "blocked"
     h, tau = kernel_backend.run(GEQRF, a)
     r, (q,) = np.triu(h), kernel_backend.run(PRODUCT, h, tau)
     assert_no(QR.complaints([a], [q, r[:, : tau.shape[1]]]))

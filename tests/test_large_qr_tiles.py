@@ -19,16 +19,22 @@ def least_batch(backend, side):
     return 1 if side == 192 else multiprocessors(backend.device) // 2 + 1
 
 
+def narrowest(side):
+    return 2 * side // 3 + 1
+
+
 def test_the_routes_around_them(kernel_backend):
     many = least_batch(kernel_backend, 224)
     expected = {
         (1, 129, 129): "registers 192x192",
         (many, 192, 192): "registers 192x192",
+        (many, 87, 129): "registers 192x192",
         (many, 193, 129): "registers 224x224",
         (many, 224, 224): "registers 224x224",
         (many - 1, 193, 193): "blocked",
-        (many, 129, 225): "blocked",
+        (many, 224, 225): "blocked",
         (many, 192, 128): "blocked",
+        (many, 149, 224): "blocked",
     }
     assert {shape: QR.route(shape, DTYPE, kernel_backend.device) for shape in expected} == expected
 
@@ -37,7 +43,8 @@ def test_the_routes_around_them(kernel_backend):
 @each_side
 def test_the_corners_of_each(kernel_backend, form, side):
     least = 129 if side == 192 else 193
-    corners = [(least, least), (side, side), (side, 129), (129, side), (side - 17, side - 30)]
+    corners = [(least, least), (side, side), (side, narrowest(side)), (narrowest(least), least)]
+    corners += [(narrowest(side), side), (side - 17, side - 30)]
     for shape in sample(kernel_backend, corners, 1, form, side):
         names = sample(kernel_backend, form.families, 1, form, shape)
         a, batch = form.matrices(names, shape, DTYPE), least_batch(kernel_backend, side)
@@ -46,23 +53,33 @@ def test_the_corners_of_each(kernel_backend, form, side):
 
 @each_side
 def test_signs_and_tau_are_lapacks(kernel_backend, side):
-    a = well_conditioned((side - 5, 133), DTYPE)
+    a = well_conditioned((side - 5, narrowest(side)), DTYPE)
     h, tau = kernel_backend.run(GEQRF, np.repeat(a, least_batch(kernel_backend, side), axis=0))
     assert_close((h[-1:], tau[-1:]), lapack_geqrf(a), side)
 
 
 @each_form
 @each_side
-def test_a_non_finite_entry_fails_only_its_matrix(gpu, form, side):
-    shape = (side - 3, 131)
-    faults = non_finite_faults(form, shape, DTYPE)
-    operands = form.random(max(2 * len(faults), least_batch(gpu, side)), shape, DTYPE)
-    assert_no(plant(gpu, form, operands, faults))
+def test_a_non_finite_entry_fails_only_its_matrix(kernel_backend, form, side):
+    shape = (side - 3, narrowest(side))
+    faults = sample(kernel_backend, non_finite_faults(form, shape, DTYPE), 1, form, side)
+    operands = form.random(max(2 * len(faults), least_batch(kernel_backend, side)), shape, DTYPE)
+    assert_no(plant(kernel_backend, form, operands, faults))
+
+
+@each_side
+def test_householder_product_with_fewer_reflectors(kernel_backend, side):
+    form, shape, count = FORMS["householder_product"], (side, side - 20), narrowest(side)
+    h, tau = form.random(least_batch(kernel_backend, side), shape, DTYPE)
+    read = form.reads(shape) & (np.arange(shape[1]) < count)
+    q = kernel_backend.run(form, np.where(read, h, np.nan), tau[:, :count])
+    assert_no(form.complaints([h, tau[:, :count]], q))
 
 
 @each_side
 def test_buffers_at_any_offset(kernel_backend, side):
-    operands = QR.random(max(2, least_batch(kernel_backend, side)), (side - 1, 130), DTYPE)
+    batch = max(2, least_batch(kernel_backend, side))
+    operands = QR.random(batch, (side - 1, narrowest(side)), DTYPE)
     operands[0][1] = np.nan
     assert_no(guarded_complaints(kernel_backend.device, QR, operands))
 

@@ -7,15 +7,15 @@
 namespace jaxlinalg::cuda {
 namespace {
 
-// A tile that fills a multiprocessor costs about the same however little of it a matrix takes. It
-// is ahead once the blocked route would need a second block of reflectors.
-inline bool several_blocks(const Householder& p, const Device&) {
-  return p.reflectors > kMostReflectors<float>;
+// A tile that fills a multiprocessor works on the square of a matrix's longer side. So a narrow
+// matrix is done sooner by the blocked route.
+inline bool nearly_square(const Householder& p, const Device&) {
+  return 3 * p.reflectors > 2 * larger(p.rows, p.cols);
 }
 
 // In the largest tile, one multiprocessor is slower than the several that few matrices get each.
-inline bool several_blocks_and_many(const Householder& p, const Device& device) {
-  return several_blocks(p, device) && 2 * p.batch > device.multiprocessors;
+inline bool nearly_square_and_many(const Householder& p, const Device& device) {
+  return nearly_square(p, device) && 2 * p.batch > device.multiprocessors;
 }
 
 template <class T, class... Tilings, class... Conditional>
@@ -31,8 +31,8 @@ constexpr auto table() {
                  Tiling<32, 8, 4, 2>, Tiling<32, 32, 2, 8>, Tiling<128, 8, 8, 4>,
                  Tiling<64, 64, 4, 16, 8>, Tiling<128, 32, 8, 8>, Tiling<32, 128, 2, 32>,
                  Tiling<128, 128, 8, 16, 2>>(
-        register_route<T, Tiling<192, 192, 8, 32>>().when(several_blocks),
-        register_route<T, Tiling<224, 224, 8, 32>>().when(several_blocks_and_many));
+        register_route<T, Tiling<192, 192, 8, 32>>().when(nearly_square),
+        register_route<T, Tiling<224, 224, 8, 32>>().when(nearly_square_and_many));
   } else if constexpr (sizeof(T) == 8) {
     return tiled<T, Tiling<4, 4, 1, 1>, Tiling<8, 8, 1, 4>, Tiling<16, 16, 2, 8>,
                  Tiling<32, 32, 4, 8>, Tiling<128, 16, 8, 8>, Tiling<64, 64, 8, 16>,
