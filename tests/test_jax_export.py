@@ -41,7 +41,7 @@ def assert_alike(
 
 
 @pytest.mark.parametrize(
-    ("name", "shape"), [("cholesky", (3, 3)), ("eigh", (9, 9)), ("qr", (131, 3))]
+    ("name", "shape"), [("cholesky", (3, 3)), ("eigh", (9, 9)), ("qr", (195, 3))]
 )
 def test_one_program_takes_any_batch(forward_backend: Backend, name: str, shape: Any) -> None:
     """On a GPU, this QR has a workspace."""

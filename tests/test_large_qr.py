@@ -22,22 +22,25 @@ QR, GEQRF, PRODUCT = FORMS["qr"], FORMS["geqrf"], FORMS["householder_product"]
 each_form = pytest.mark.parametrize("form", [f for f in FORMS.values() if not f.square], ids=str)
 
 # Panels have 32 columns, and blocks of reflectors 128, or 64 in complex128.
-TALL, WIDE = (131, 37), (37, 131)
+TALL, WIDE, TWO_BLOCKS = (131, 37), (37, 131), (141, 133)
 
 
-def two_blocks(dtype, shape=(141, 133)):
-    """In float32 a lone, nearly square matrix stays in registers up to a side of 192."""
-    return tuple(n + 64 * (dtype == "float32" and n == max(shape)) for n in shape)
+def blocked(shape, dtype):
+    """The shape, lengthened in float32, where a few matrices stay in registers up to 192."""
+    return tuple(n + 64 * (dtype == "float32" and n == max(shape) <= 192) for n in shape)
+
+
+def some(backend, shapes, count, dtype, *labels):
+    return [blocked(shape, dtype) for shape in sample(backend, shapes, count, *labels, dtype)]
 
 
 @each_form
 def test_shapes(kernel_backend, form, dtype):
     thin, complaints = [(129, 1), (1, 129), (132, 64), (32, 132), TALL, WIDE], []
     # A copy aligns the rows from 256 on, and sums are split from 320.
-    least = [two_blocks(dtype, shape) for shape in [(129, 129), (132, 160)]]
-    full = least if kernel_backend.emulated else [(160, 256), (330, 135)]
-    shapes = sample(kernel_backend, thin, 3, form, dtype)
-    for shape in shapes + sample(kernel_backend, full, 1, form, dtype):
+    full = [(129, 129), (132, 160)] if kernel_backend.emulated else [(160, 256), (330, 135)]
+    shapes = some(kernel_backend, thin, 3, dtype, form)
+    for shape in shapes + some(kernel_backend, full, 1, dtype, form):
         assert form.route(shape, dtype, kernel_backend.device) == "blocked"
         names = kernel_backend.rng(form, dtype, shape).choice(form.families, 1).tolist()
         complaints += kernel_backend.complaints(form, form.matrices(names, shape, dtype), names)
@@ -45,7 +48,8 @@ def test_shapes(kernel_backend, form, dtype):
 
 
 def test_every_family_in_one_batch(kernel_backend, dtype):
-    for shape in [TALL] if kernel_backend.emulated else [TALL, (150, 270), (270, 261)]:
+    tall = blocked(TALL, dtype)
+    for shape in [tall] if kernel_backend.emulated else [tall, (150, 270), (270, 261)]:
         # The emulator is slowest in complex64.
         names = sample(kernel_backend, QR.families, 4 if dtype == "complex64" else 16, shape)
         assert_no(kernel_backend.complaints(QR, QR.matrices(names, shape, dtype), names))
@@ -59,7 +63,8 @@ def test_many_blocks_of_reflectors(gpu, form):
 
 
 def test_fast_precision_at_a_size_too_small_for_one_product(kernel_backend, dtype):
-    assert_no(kernel_backend.complaints(QR.fast, QR.matrices(["random"], WIDE, dtype)))
+    a = QR.matrices(["random"], blocked(WIDE, dtype), dtype)
+    assert_no(kernel_backend.complaints(QR.fast, a))
 
 
 @pytest.mark.parametrize("regime", ["cluster", "one block", "several blocks", "streaming"])
@@ -83,7 +88,8 @@ def test_both_sides_of_each_change_of_panel(kernel_backend, dtype):
 
 def test_both_thread_orders_give_the_same_bits(dtype):
     regimes = panel_regimes(dtype, "cpu")
-    for shape in [TALL, (regimes["several blocks"][0], 6), (regimes["streaming"][0], 3)]:
+    taller = [(regimes["several blocks"][0], 6), (regimes["streaming"][0], 3)]
+    for shape in [blocked(TALL, dtype), *taller]:
         operands, results = QR.random(1, shape, dtype), []
         for name in ("emulator", "emulator_reversed"):
             with BACKENDS[name].activated() as backend:
@@ -95,7 +101,7 @@ def test_both_thread_orders_give_the_same_bits(dtype):
 def test_a_non_finite_entry_fails_only_its_matrix(kernel_backend, form, dtype):
     several_blocks = (panel_regimes(dtype, kernel_backend.device)["several blocks"][0], 3)
     shapes = [TALL, WIDE] if form is FORMS["qr_complete"] else [TALL, WIDE, several_blocks]
-    for rows, cols in sample(kernel_backend, shapes, 1, form, dtype):
+    for rows, cols in some(kernel_backend, shapes, 1, dtype, form):
         last = (rows - 1, min(rows - 2, cols - 1) if form is PRODUCT else cols - 1)
         faults = [(0, last, np.nan, 1), (0, (1, 0), np.inf, 1)]
         faults += [(1, -1, np.nan, 1)] * (form is PRODUCT)
@@ -113,20 +119,20 @@ def test_every_row_of_a_very_tall_matrix_is_measured(kernel_backend):
 
 @each_form
 def test_buffers_at_any_offset(kernel_backend, form, dtype):
-    for shape in sample(kernel_backend, [TALL, WIDE, (132, 36)], 1, form, dtype):
+    for shape in some(kernel_backend, [TALL, WIDE, (132, 36)], 1, dtype, form):
         operands = form.random(2, shape, dtype)
         operands[0][1] = np.nan
         assert_no(guarded_complaints(kernel_backend.device, form, operands))
 
 
 def test_signs_and_tau_are_lapacks(kernel_backend, dtype):
-    for shape in sample(kernel_backend, [TALL, WIDE, two_blocks(dtype)], 2, dtype):
+    for shape in some(kernel_backend, [TALL, WIDE, TWO_BLOCKS], 2, dtype):
         a = well_conditioned(shape, dtype)
         assert_close(kernel_backend.run(GEQRF, a), lapack_geqrf(a), shape)
 
 
 def test_columns_with_nothing_to_eliminate_are_not_reflected(kernel_backend, dtype):
-    for shape in sample(kernel_backend, [TALL, WIDE], 1, dtype):
+    for shape in some(kernel_backend, [TALL, WIDE], 1, dtype):
         a = GEQRF.matrices(["triangular", "zero", "zero"], shape, dtype).real.astype(dtype)
         a[2] = np.eye(*shape)
         h, tau = kernel_backend.run(GEQRF, a)
@@ -137,12 +143,13 @@ def test_columns_with_nothing_to_eliminate_are_not_reflected(kernel_backend, dty
 
 
 def test_a_zero_column_gets_a_zero_tau(kernel_backend, dtype):
-    _, tau = kernel_backend.run(GEQRF, GEQRF.matrices(["missing_columns"], TALL, dtype))
+    a = GEQRF.matrices(["missing_columns"], blocked(TALL, dtype), dtype)
+    _, tau = kernel_backend.run(GEQRF, a)
     np.testing.assert_array_equal(tau[0] == 0, np.arange(TALL[1]) % 3 == 0)
 
 
 def test_the_compact_form_serves_householder_product_and_ormqr(kernel_backend, dtype):
-    a = GEQRF.matrices(["random"], two_blocks(dtype), dtype)
+    a = GEQRF.matrices(["random"], blocked(TWO_BLOCKS, dtype), dtype)
     assert GEQRF.route(a.shape, dtype, kernel_backend.device) == "blocked"
     h, tau = kernel_backend.run(GEQRF, a)
     r, (q,) = np.triu(h), kernel_backend.run(PRODUCT, h, tau)
@@ -154,7 +161,7 @@ def test_the_compact_form_serves_householder_product_and_ormqr(kernel_backend, d
 
 @pytest.mark.parametrize("count", [0, 1, 65, 129])
 def test_householder_product_with_fewer_reflectors(kernel_backend, dtype, count):
-    shape = two_blocks(dtype)
+    shape = blocked(TWO_BLOCKS, dtype)
     h, tau = PRODUCT.random(1, shape, dtype)
     read = PRODUCT.reads(shape) & (np.arange(shape[1]) < count)
     q = kernel_backend.run(PRODUCT, np.where(read, h, np.nan), tau[:, :count])

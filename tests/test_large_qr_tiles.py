@@ -24,17 +24,19 @@ def narrowest(side):
 
 
 def test_the_routes_around_them(kernel_backend):
-    many = least_batch(kernel_backend, 224)
+    count = multiprocessors(kernel_backend.device)
     expected = {
-        (1, 129, 129): "registers 192x192",
-        (many, 192, 192): "registers 192x192",
-        (many, 87, 129): "registers 192x192",
-        (many, 193, 129): "registers 224x224",
-        (many, 224, 224): "registers 224x224",
-        (many - 1, 193, 193): "blocked",
-        (many, 224, 225): "blocked",
-        (many, 192, 128): "blocked",
-        (many, 149, 224): "blocked",
+        (count, 129, 1): "registers 192x192",
+        (count + 1, 129, 1): "blocked",
+        (count + 1, 129, 192): "registers 192x192",
+        (count + 1, 128, 192): "blocked",
+        (count + 1, 96, 191): "registers 192x192",
+        (count + 1, 95, 191): "blocked",
+        (count // 2, 193, 193): "blocked",
+        (count // 2 + 1, 193, 193): "registers 224x224",
+        (count, 150, 224): "registers 224x224",
+        (count, 149, 224): "blocked",
+        (count, 224, 225): "blocked",
     }
     assert {shape: QR.route(shape, DTYPE, kernel_backend.device) for shape in expected} == expected
 
@@ -45,6 +47,7 @@ def test_the_corners_of_each(kernel_backend, form, side):
     least = 129 if side == 192 else 193
     corners = [(least, least), (side, side), (side, narrowest(side)), (narrowest(least), least)]
     corners += [(narrowest(side), side), (side - 17, side - 30)]
+    corners += [(129, 1), (1, 192), (131, 37), (37, 131)] * (side == 192)
     for shape in sample(kernel_backend, corners, 1, form, side):
         names = sample(kernel_backend, form.families, 1, form, shape)
         a, batch = form.matrices(names, shape, DTYPE), least_batch(kernel_backend, side)
