@@ -30,12 +30,13 @@ def test_the_routes_around_them(kernel_backend):
         (count + 1, 129, 1): "blocked",
         (count + 1, 129, 192): "registers 192x192",
         (count + 1, 128, 192): "blocked",
+        (count + 1, 127, 192): "registers 192x192",
         (count + 1, 96, 191): "registers 192x192",
         (count + 1, 95, 191): "blocked",
         (count // 2, 193, 193): "blocked",
         (count // 2 + 1, 193, 193): "registers 224x224",
-        (count, 150, 224): "registers 224x224",
-        (count, 149, 224): "blocked",
+        (count, 152, 224): "registers 224x224",
+        (count, 148, 224): "blocked",
         (count, 224, 225): "blocked",
     }
     assert {shape: QR.route(shape, DTYPE, kernel_backend.device) for shape in expected} == expected

@@ -8,9 +8,9 @@ namespace jaxlinalg::cuda {
 namespace {
 
 // A tile that fills a multiprocessor works on the square of a matrix's longer side. So a narrow
-// matrix is done sooner by the blocked route, which however loses a quarter to unaligned rows.
+// matrix is done sooner by the blocked route, unless its products are slowed by unaligned rows.
 inline bool nearly_square(const Householder& p) {
-  const int sixths = p.cols % Pack<float>::kSize == 0 ? 4 : 3;
+  const int sixths = (p.cols | p.reflectors) % Pack<float>::kSize == 0 ? 4 : 3;
   return 6 * p.reflectors > sixths * larger(p.rows, p.cols);
 }
 
