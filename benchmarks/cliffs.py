@@ -17,8 +17,10 @@ from benchmarks.inputs import make_operands
 LIMIT = 1.5
 # The card idles this long before each call, so that the host's launches are not timed.
 _HEAD_START_CYCLES = 400_000
-_REPEATS = 3
-_LONG_MILLISECONDS = 2.0  # A call that takes longer is steady, and is timed once.
+_MOST_SAMPLES = 4
+# For a long call, two samples that agree to this ratio are enough.
+_LONG_MILLISECONDS = 2.0
+_AGREEMENT = 1.05
 
 
 def steps_down(times: Mapping[int, float]) -> list[tuple[float, int, int]]:
@@ -32,26 +34,36 @@ def steps_down(times: Mapping[int, float]) -> list[tuple[float, int, int]]:
 
 
 def _milliseconds(call: Callable[[], object]) -> float:
-    call()  # This one loads the kernels and fills the allocator's cache.
-    samples: list[float] = []
-    while len(samples) < _REPEATS and sum(samples) < _LONG_MILLISECONDS:
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        torch.cuda._sleep(_HEAD_START_CYCLES)
-        start.record()
-        call()
-        end.record()
-        end.synchronize()
-        samples.append(start.elapsed_time(end))
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    torch.cuda._sleep(_HEAD_START_CYCLES)
+    start.record()
+    call()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end))
+
+
+def least(measure: Callable[[], float]) -> float:
+    """The least of a few times. The first may load kernels, and the host may stall in any."""
+    samples = [measure(), measure()]
+    while len(samples) < _MOST_SAMPLES and not _is_steady(samples):
+        samples.append(measure())
     return min(samples)
+
+
+def _is_steady(samples: Sequence[float]) -> bool:
+    first, second, *_ = sorted(samples)
+    return first > _LONG_MILLISECONDS and second < _AGREEMENT * first
 
 
 def sweep(case: Case) -> dict[int, float]:
     """Milliseconds on the card for the leading corner of each order, of the case's matrices."""
     function, (a,) = getattr(jaxlinalg, case.op), make_operands(case, "cuda")
-    return {
-        n: _milliseconds(functools.partial(function, a[:, :n, :n].contiguous()))
-        for n in range(max(case.rows, case.cols), 0, -1)
-    }
+    times = {}
+    for n in range(max(case.rows, case.cols), 0, -1):
+        call = functools.partial(function, a[:, :n, :n].contiguous())
+        times[n] = least(functools.partial(_milliseconds, call))
+    return times
 
 
 def main(argv: Sequence[str] | None = None) -> int:

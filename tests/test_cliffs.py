@@ -12,6 +12,17 @@ def test_each_order_is_compared_with_the_fastest_larger_one():
     assert cliffs.steps_down({1: 1.0}) == []
 
 
+@pytest.mark.parametrize(
+    ("samples", "expected"),
+    [([9.0, 5.0, 0.2, 0.1], 0.1), ([0.2, 0.2, 0.1, 0.2], 0.1), ([8.1, 8.0], 8.0), ([30, 8, 8], 8)],
+    ids=["a stall", "a short call", "a long call", "a long call that loads its kernels"],
+)
+def test_no_time_rests_on_one_sample(samples, expected):
+    left = iter(samples)
+    assert cliffs.least(left.__next__) == expected
+    assert list(left) == []
+
+
 @pytest.mark.parametrize(("first", "count"), [(1.5, 0), (1.6, 1)])
 def test_the_report_and_the_exit_status(monkeypatch, capsys, first, count):
     monkeypatch.setattr("torch.cuda.is_available", lambda: True)
