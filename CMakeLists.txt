@@ -74,6 +74,7 @@ endfunction()
 # Each of these files registers its own kernels.
 file(GLOB cpu_bindings CONFIGURE_DEPENDS bindings/ops/*.cpp bindings/ops/cpu/*.cpp)
 file(GLOB gpu_bindings CONFIGURE_DEPENDS bindings/ops/*.cpp bindings/ops/gpu/*.cpp bindings/nn/*.cpp)
+list(APPEND gpu_bindings bindings/list.cpp bindings/list_launch.cpp)
 if(JAXLINALG_EMULATOR)  # a development build
   list(APPEND gpu_bindings tests/product/binding.cpp)
 endif()

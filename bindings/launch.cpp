@@ -7,8 +7,8 @@
 #include <nanobind/stl/vector.h>
 
 #include <array>
-#include <numeric>
 
+#include "bindings/dlpack.h"
 #include "bindings/kernels.h"
 
 #include JAXLINALG_BACKEND_HEADER
@@ -19,40 +19,6 @@ namespace jaxlinalg::bindings {
 namespace {
 
 constexpr std::size_t kMaxArrays = 16;
-
-using ShapeAndDtype = std::pair<std::vector<std::int64_t>, std::string>;
-
-std::vector<Item> items(const std::vector<ShapeAndDtype>& specs) {
-  std::vector<Item> result;
-  for (const auto& [shape, dtype] : specs) result.push_back({element_type(dtype), shape});
-  return result;
-}
-
-std::int64_t product(std::span<const std::int64_t> shape) {
-  return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies<>());
-}
-
-// With `transposed`, its matrices are column-major.
-bool is_compact(const DLTensor& tensor, bool transposed) {
-  if (!tensor.strides) return true;
-  std::int64_t stride = 1;
-  for (int i = 0; i < tensor.ndim; ++i) {
-    const int axis = tensor.ndim - 1 - (transposed && i < 2 && tensor.ndim > 1 ? 1 - i : i);
-    if (tensor.shape[axis] != 1 && tensor.strides[axis] != stride) return false;
-    stride *= tensor.shape[axis];
-  }
-  return true;
-}
-
-// The table of DLPack's C exchange API in `capsule`, or null if it holds none that we can use.
-const DLPackExchangeAPI* exchange_table(nb::handle capsule) {
-  constexpr const char* kName = "dlpack_exchange_api";
-  if (!PyCapsule_IsValid(capsule.ptr(), kName)) return nullptr;
-  auto* header = static_cast<DLPackExchangeAPIHeader*>(PyCapsule_GetPointer(capsule.ptr(), kName));
-  while (header && header->version.major != DLPACK_MAJOR_VERSION) header = header->prev_api;
-  const auto* table = reinterpret_cast<const DLPackExchangeAPI*>(header);
-  return table && table->dltensor_from_py_object_no_sync ? table : nullptr;
-}
 
 // `repeats` has an entry for each operand that the kernel knows, absent ones included, or none.
 std::vector<Item> spread(std::vector<Item> given, const std::vector<std::int64_t>& repeats) {
@@ -167,7 +133,7 @@ class Launch {
       // A kernel sees only memory. To pass it column-major matrices is to pass their transposes.
       require(tensor.data && (is_compact(tensor, false) || is_compact(tensor, true)),
               "an array is not compact, or has no memory");
-      placed.addresses[slot] = static_cast<char*>(tensor.data) + tensor.byte_offset;
+      placed.addresses[slot] = address_of(tensor);
       // The kernels load a complex number in one access.
       const auto address = reinterpret_cast<std::uintptr_t>(placed.addresses[slot]);
       require(tensor.device.device_type == kDLCPU || address % (type.dlpack.bits / 8) == 0,

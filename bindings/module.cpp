@@ -3,10 +3,12 @@
 //   serves      whether its launchers work on the memory of a DLPack device type
 //   copy        copies within that memory, in the order of a stream
 //   Scope       readies the calling thread for a launch on a stream of the given or current device
+//   kTakesLists whether it has core/list.h
 //   define      adds the back end's own functions to the module
 #include <nanobind/nanobind.h>
 
 #include "bindings/launch.h"
+#include "bindings/list_launch.h"
 #include "bindings/xla.h"
 #include "core/problem.h"
 
@@ -27,6 +29,7 @@ NB_MODULE(JAXLINALG_MODULE, module) {
     }
   });
   bindings::define_launch(module);
+  if constexpr (bindings::backend::kTakesLists) bindings::define_lists(module);
   module.attr("xla_handler") = nb::capsule(bindings::xla_handler());
   bindings::backend::define(module);
 }

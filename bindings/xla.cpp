@@ -3,8 +3,9 @@
 #include <xla/ffi/api/ffi.h>
 
 #include <numeric>
+#include <tuple>
 
-#include "bindings/kernels.h"
+#include "bindings/list.h"
 
 #include JAXLINALG_BACKEND_HEADER
 
@@ -48,18 +49,64 @@ std::vector<std::int64_t> list(const ffi::Dictionary& attributes, std::string_vi
   return {given.begin(), given.end()};
 }
 
+Options options_of(const ffi::Dictionary& attributes) {
+  const auto given = value(attributes.get<ffi::Dictionary>("options"));
+  Options options;
+  for (const std::string_view name : given) options.emplace(name, value(given.get<double>(name)));
+  return options;
+}
+
+Workspace last_as_workspace(ffi::RemainingRets results) {
+  const ffi::AnyBuffer buffer = *value(results.get<ffi::AnyBuffer>(results.size() - 1));
+  return {buffer.untyped_data(), buffer.size_bytes()};
+}
+
+[[maybe_unused]] ListCall list_call(ffi::RemainingArgs operands, ffi::RemainingRets results,
+                                    const ffi::Dictionary& attributes) {
+  const auto padding = static_cast<Padding>(value(attributes.get<std::int64_t>("padding")));
+  ListCall call{options_of(attributes), padding, {}, false};
+  const auto item = [](const ffi::AnyBuffer& buffer) {
+    return Item{element_type_of(buffer), {buffer.dimensions().begin(), buffer.dimensions().end()}};
+  };
+  const std::size_t each = (results.size() - 1) / operands.size();
+  std::map<std::tuple<ffi::DataType, std::int64_t, std::int64_t>, std::size_t> known;
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    const ffi::AnyBuffer operand = value(operands.get<ffi::AnyBuffer>(i));
+    const auto shape = operand.dimensions();
+    if (shape.size() != 2) throw std::invalid_argument("an item is not one matrix");
+    const auto [found, first] =
+        known.try_emplace({operand.element_type(), shape[0], shape[1]}, call.kinds.size());
+    if (first) call.kinds.emplace_back().operand = item(operand);
+    Kind& kind = call.kinds[found->second];
+    ++kind.count;
+    kind.addresses.push_back(operand.untyped_data());
+    for (std::size_t j = 0; j < each; ++j) {
+      const ffi::AnyBuffer result = *value(results.get<ffi::AnyBuffer>(i * each + j));
+      if (first) kind.results.push_back(item(result));
+      kind.addresses.push_back(result.untyped_data());
+    }
+  }
+  return call;
+}
+
 void run(Stream stream, ffi::RemainingArgs operands, ffi::RemainingRets results,
          const ffi::Dictionary& attributes) {
   const Kernel& kernel = find_kernel(value(attributes.get<std::string_view>("kernel")));
+  if (attributes.contains("padding")) {
+    if constexpr (backend::kTakesLists) {
+      const Workspace workspace = last_as_workspace(results);
+      backend::Scope scope(stream);
+      return ListSchedule(kernel, list_call(operands, results, attributes), workspace.bytes)
+          .run(workspace, stream);
+    }
+    throw Unsupported("this back end takes no lists");
+  }
   const std::size_t batch_rank = value(attributes.get<std::int64_t>("batch_rank"));
   const auto operand_ranks = list(attributes, "operand_ranks", operands.size(), batch_rank);
   const bool has_workspace = value(attributes.get<bool>("workspace"));
-  const auto options = value(attributes.get<ffi::Dictionary>("options"));
 
   Call call;
-  for (const std::string_view name : options) {
-    call.options.emplace(name, value(options.get<double>(name)));
-  }
+  call.options = options_of(attributes);
   call.batch = batch_of(*value(results.get<ffi::AnyBuffer>(0)), batch_rank);
   std::vector<void*> addresses;
   const auto take = [&](const ffi::AnyBuffer& buffer, std::size_t rank) {
@@ -79,11 +126,7 @@ void run(Stream stream, ffi::RemainingArgs operands, ffi::RemainingRets results,
   }
 
   // It was sized at lowering, perhaps for another batch, card or release. The launcher checks it.
-  Workspace workspace;
-  if (has_workspace) {
-    const ffi::AnyBuffer buffer = *value(results.get<ffi::AnyBuffer>(results.size() - 1));
-    workspace = {buffer.untyped_data(), buffer.size_bytes()};
-  }
+  const Workspace workspace = has_workspace ? last_as_workspace(results) : Workspace{};
 
   const std::span<void* const> all(addresses);
   backend::Scope scope(stream);  // XLA has made the stream's device current.

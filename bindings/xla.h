@@ -10,6 +10,10 @@ namespace jaxlinalg::bindings {
 //   updated        array of i64: for each result, the operand that it updates in place, or -1
 //   workspace      bool: whether the last result is the workspace
 //   options        dictionary of f64
+//
+// A call on a list has an operand for each item, then each item's results and last the workspace.
+// Its attributes are `kernel`, `options` and
+//   padding        i64: see core/list.h
 void* xla_handler();
 
 }  // namespace jaxlinalg::bindings

@@ -12,7 +12,8 @@ function(jaxlinalg_add_kernels target suffix)
       target_sources(${target} PRIVATE ${unit})
     endforeach()
   endforeach()
-  file(GLOB_RECURSE sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS ${kernels}/nn/*.cu)
+  file(GLOB_RECURSE sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS ${kernels}/list/*.cu
+       ${kernels}/nn/*.cu)
   if(JAXLINALG_EMULATOR)  # a development build
     list(APPEND sources tests/product/launchers.cu)
   endif()

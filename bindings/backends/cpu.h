@@ -11,6 +11,8 @@ struct Scope : DefaultFloatingPoint {
   explicit Scope(Stream, int /*device*/ = 0) {}
 };
 
+constexpr bool kTakesLists = false;
+
 void define(nanobind::module_& module);
 
 }  // namespace jaxlinalg::bindings::backend

@@ -28,6 +28,8 @@ struct Scope : DeviceScope {
   explicit Scope(Stream stream, int device = -1);
 };
 
+constexpr bool kTakesLists = true;
+
 void define(nanobind::module_& module);
 
 }  // namespace jaxlinalg::bindings::backend

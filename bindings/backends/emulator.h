@@ -19,6 +19,8 @@ class Scope : DefaultFloatingPoint {
   std::lock_guard<std::mutex> lock_{device_};
 };
 
+constexpr bool kTakesLists = true;
+
 void define(nanobind::module_& module);
 
 }  // namespace jaxlinalg::bindings::backend

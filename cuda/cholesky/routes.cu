@@ -44,7 +44,7 @@ inline bool hopper_and_few(const Cholesky& p, const Device& device) {
 // Wider scalars need more lanes to keep a matrix in registers. Each last route fits in 99 KB.
 template <class T>
 constexpr auto table() {
-  using Full = gemm::FullArithmetic<T>;
+  using Full = gemm::Chained<gemm::FullArithmetic<T>>;  // Tiles subtract their sums in pieces.
   if constexpr (sizeof(T) == 4) {
     return std::array{
         register_route<T, 4, 1>(),
@@ -71,14 +71,19 @@ constexpr auto table() {
         register_route<T, 32, 16>(),
         resident_route<T, 64, 2, 8>(),
         resident_route<T, 144, 4, 2>(),
-        tiled_route<Full, JobShape<64, 2, 32, 32, 2, 3, 1>>("tiles for few").when(few),
+        tiled_route<Full, JobShape<64, 2, 32, 32, RealScalar<T> ? 4 : 2, 3, 1>>("tiles for few")
+            .when(few),
         tiled_route<Full, JobShape<64, 1, 32, 32, 2, 3, 2>>("tiles"),
     };
   } else {
     return std::array{
-        register_route<T, 4, 1>(),   register_route<T, 8, 4>(),
-        register_route<T, 16, 8>(),  resident_route<T, 64, 2>(),
-        resident_route<T, 128, 4>(), tiled_route<Full, JobShape<32, 2, 16, 32, 2, 3, 2>>("tiles"),
+        register_route<T, 4, 1>(),
+        register_route<T, 8, 4>(),
+        register_route<T, 16, 8>(),
+        resident_route<T, 64, 2>(),
+        resident_route<T, 128, 4>(),
+        tiled_route<Full, JobShape<32, 4, 16, 32, 4, 3, 1>>("tiles for few").when(few),
+        tiled_route<Full, JobShape<32, 2, 16, 32, 2, 3, 2>>("tiles"),
     };
   }
 }

@@ -47,6 +47,18 @@ struct Tuning {
     } resident;
   } eigh;
 
+  // The cycles of a reflector on a grid of blocks: apart from its pass, and for an exchange. Then
+  // the bytes that a block moves in a cycle, and the cycles that a further launch is worth.
+  struct {
+    int fixed, exchange;
+    int received_bytes, cached_bytes, streamed_bytes;
+    int launch;
+  } grid;
+
+  struct {
+    int many_rows_each;  // from it, a lane takes several rows
+  } lu;
+
   struct {
     int few_values_each;  // up to it, a merge gives each eigenvalue 16 lanes
   } tridiagonal;
@@ -86,6 +98,13 @@ inline constexpr Tuning kTunedOnH100{
                           .alone = 2200,
                           .in_cluster = 3200,
                           .per_block = 20}},
+    .grid = {.fixed = 1000,
+             .exchange = 1100,
+             .received_bytes = 8,
+             .cached_bytes = 110,
+             .streamed_bytes = 16,
+             .launch = 25'000},
+    .lu = {.many_rows_each = 256},
     .tridiagonal = {.few_values_each = 128},
     .gemm = {.fine_steps_each = 8, .least_whole_depth = 320, .least_part_depth = 64},
     .nn = {.attention_section_bytes = 16 << 20, .few_threads_each = 512},

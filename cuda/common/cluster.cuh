@@ -30,7 +30,7 @@ class ClusterMbarrier : Mbarrier {
   // Stores a value (st.async) in a block of the cluster, at the place that `shared` is in the
   // caller's.
   template <class Sixteen>
-  __device__ __forceinline__ void store_async(const Sixteen& value, Sixteen* shared, int block) {
+  __device__ __forceinline__ void store_async(Sixteen value, Sixteen* shared, int block) {
     unsigned words[4];
     memcpy(words, &value, sizeof words);
     JAXLINALG_FROM_SM90(ptx::st_async(in_block(reinterpret_cast<unsigned*>(shared), block), words,

@@ -48,6 +48,11 @@ class BumpAllocator {
     return {data, stride, rows * stride};
   }
 
+  // Goes past all that `other`, which began at the same place, has handed out.
+  void pass(const BumpAllocator& other) {
+    bytes_per_matrix_ = larger(bytes_per_matrix_, other.bytes_per_matrix_);
+  }
+
   std::size_t bytes_per_matrix() const { return bytes_per_matrix_; }
 
  private:

@@ -152,6 +152,18 @@ __device__ __forceinline__ void wgmma_f16(float (&c)[16][4], UnswizzledDescripto
       : "l"(a.descriptor()), "l"(b.descriptor()), "r"(int{accumulate}));
 }
 
+// The same with a from registers. Lane 4g + t brings the pairs of halves that wgmma_tf32 would take
+// as single numbers.
+__device__ __forceinline__ void wgmma_f16(float (&c)[16][4], const unsigned (&a)[4],
+                                          SwizzledDescriptor b, bool accumulate) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %69, 0;"
+      "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" JAXLINALG_FIRST_64
+      "}, {%64,%65,%66,%67}, %68, p, 1, 1, 0;}"
+      : JAXLINALG_EIGHT_GROUPS(c, 0), JAXLINALG_EIGHT_GROUPS(c, 8)
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.descriptor()), "r"(int{accumulate}));
+}
+
 #undef JAXLINALG_FIRST_64
 #undef JAXLINALG_FIRST_32
 #undef JAXLINALG_EIGHT_GROUPS

@@ -3,7 +3,9 @@
 #pragma once
 
 #include <algorithm>
+#include <utility>
 
+#include "cuda/eigh/grid_reduction.cuh"
 #include "cuda/eigh/reduction_panel.cuh"
 #include "cuda/eigh/resident_reduction.cuh"
 #include "cuda/eigh/square_reduction.cuh"
@@ -34,6 +36,8 @@ class Reduction {
     tau = allocator.take<T>(1, n);
     diagonal = allocator.take<Real<T>>(1, n);
     off_diagonal = allocator.take<Real<T>>(1, n);
+    // The grids' slots lie over the panels' arrays, which are longer.
+    slots_ = BumpAllocator(allocator).take<T>(2, GridReduction<T>::slot_room(n));
     left_ = allocator.take<T>(n, Panel::kPairs);
     right_ = allocator.take<T>(n, Panel::kPairs);
     block_sums_ = allocator.take<T>(most_blocks(tiles), kWarp);
@@ -44,22 +48,11 @@ class Reduction {
 
   // `arrivals` is a counter for each matrix, zero at first.
   void run(Matrices<int> arrivals, Stream stream) const {
-    const Device& device = current_device();
     int k = 0;
-    while (n_ - k > kLargestSquare &&
-           Resident(batch_, n_ - k, device).cycles > panel_cycles(n_ - k))
+    while (n_ - k > kLargestSquare && cycles_on_chip(n_ - k) > panel_cycles(n_ - k))
       k += kHermitianTile;
     reduce_panels(k, arrivals, stream);
-
-    if (n_ - k > kLargestSquare) {
-      elementwise(batch_, a.stride - k, kWarp, CompleteDiagonalTiles<T>{a.from(k, k)}, stream);
-    }
-    // Each launch partitions what is left afresh.
-    while (n_ - k > kLargestSquare) {
-      const int steps = smaller(2 * kHermitianTile, steps_to(kLargestSquare, k));
-      Resident(batch_, n_ - k, device).reduce(batch_, remainder(k, steps), stream);
-      k += steps;
-    }
+    k = reduce_on_chip(k, stream);
 
     if constexpr (sizeof(T) == 4) {
       reduce_squares<SquareShape<kLargestSquare, 16, 256, 1>, SquareShape<128, 16, 256, 2>,
@@ -79,6 +72,34 @@ class Reduction {
   Remainder<T> remainder(int k, int steps) const {
     return {
         n_ - k, steps, a.from(k, k), tau.from(0, k), diagonal.from(0, k), off_diagonal.from(0, k)};
+  }
+
+  std::int64_t cycles_on_chip(int size) const {
+    return smaller(Resident(batch_, size, current_device()).cycles,
+                   arrange_grid<T>(batch_, size).cycles);
+  }
+
+  // From column `k` until a square takes the rest. Each launch partitions what is left afresh.
+  int reduce_on_chip(int k, Stream stream) const {
+    bool cleared = false, completed = false;
+    for (int steps; n_ - k > kLargestSquare; k += steps) {
+      const int size = n_ - k;
+      const Resident resident(batch_, size, current_device());
+      const auto spread = arrange_grid<T>(batch_, size);
+      if (spread.cycles < resident.cycles) {
+        if (!std::exchange(cleared, true))
+          elementwise(batch_, 2, slots_.stride, SetDiagonal<T>{slots_}, stream);
+        steps = spread.steps(size, kLargestSquare, [&](int left) { return cycles_on_chip(left); });
+        spread.launch(spread.grid, stream, {remainder(k, steps), batch_, spread.layout, slots_});
+        completed = false;
+      } else {
+        if (!std::exchange(completed, true))
+          elementwise(batch_, a.stride - k, kWarp, CompleteDiagonalTiles<T>{a.from(k, k)}, stream);
+        steps = smaller(2 * kHermitianTile, steps_to(kLargestSquare, k));
+        resident.reduce(batch_, remainder(k, steps), stream);
+      }
+    }
+    return k;
   }
 
   // Each shape reduces the matrix until it fits the next.
@@ -175,7 +196,7 @@ class Reduction {
 
   std::int64_t batch_;
   int n_;
-  Matrices<T> left_, right_, block_sums_, rows_, tail_, partials_;
+  Matrices<T> left_, right_, block_sums_, rows_, tail_, partials_, slots_;
 };
 
 }  // namespace jaxlinalg::cuda::eigh

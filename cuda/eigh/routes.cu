@@ -21,17 +21,21 @@ bool many(const Eigh& p, const Device& device) {
 inline bool few(const Eigh& p, const Device& device) { return p.batch <= device.multiprocessors; }
 constexpr const char* kForFew = "divide and conquer for few";
 
-// The least order that takes two stages. None does, until a card has timed them. It is no part of
-// a card's tuning, because it changes the workspace.
-constexpr std::int64_t kLeastTwoStageOrder = kAnySize;
+// The least order that takes two stages: the one-stage reduction has then long left the chip. It is
+// no part of a card's tuning, because it changes the workspace.
+template <class T>
+constexpr std::int64_t kLeastTwoStageOrder = std::is_same_v<T, Complex64> ? 6144
+                                             : std::is_same_v<T, double>  ? 3072
+                                                                          : 4096;
 constexpr const char* kTwoStage = "two-stage";
 
 // The chase is quick while no block has more than two positions, which take turns.
 template <class T>
 bool large_and_few(const Eigh& p, const Device& device) {
+  constexpr std::size_t kLeastBytes = 100'000'000;  // Smaller triangles stay in the L2 cache.
   const std::int64_t blocks = ceil_div(p.n, 2 * TwoStageReduction<T>::kBand);
-  return p.n >= kLeastTwoStageOrder && blocks <= device.coresident_blocks() &&
-         p.batch * blocks <= device.multiprocessors;
+  return p.n >= kLeastTwoStageOrder<T> && p.batch * p.n * p.n * sizeof(T) >= kLeastBytes &&
+         blocks <= device.coresident_blocks() && p.batch * blocks <= device.multiprocessors;
 }
 
 // An order that no batch takes this way plans no workspace for it.
@@ -40,7 +44,7 @@ constexpr Route<Eigh> two_stage_route() {
   Route<Eigh> route =
       planned_route<Eigh, BlockedEigh<T, TwoStageReduction<T>>>(kTwoStage).when(large_and_few<T>);
   route.workspace_per_matrix = [](const Eigh& p) -> std::size_t {
-    if (p.n < kLeastTwoStageOrder && !is_preferred(kTwoStage)) return 0;
+    if (p.n < kLeastTwoStageOrder<T> && !is_preferred(kTwoStage)) return 0;
     return BlockedEigh<T, TwoStageReduction<T>>(p, nullptr).workspace_per_matrix();
   };
   return route;

@@ -30,7 +30,18 @@ struct Accumulator {
     for (int j = 0; j < kAcross; ++j) {
       const auto b = Arithmetic::prepare(right(j));
 #pragma unroll
-      for (int i = 0; i < kDown; ++i) Arithmetic::multiply(at[i][j], a[2 * i], a[2 * i + 1], b);
+      for (int i = 0; i < kDown; ++i) add_terms<Arithmetic>(at[i][j], a[2 * i], a[2 * i + 1], b);
+    }
+  }
+
+  // Takes the other's sums, and leaves it zeros.
+  JAXLINALG_INLINE void take(Accumulator& other) {
+#pragma unroll
+    for (int i = 0; i < kDown * kAcross * 4; ++i) {
+      T& part = other.at[i / 4 / kAcross][i / 4 % kAcross][i % 4];
+      T& sum = at[i / 4 / kAcross][i / 4 % kAcross][i % 4];
+      sum = sum + part;
+      part = T{};
     }
   }
 

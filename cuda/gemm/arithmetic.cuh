@@ -2,6 +2,7 @@
 //
 // A lane brings 16 bytes (`Stored`) of each of its rows: a quarter of the depth. Which quarter is
 // of no matter, so long as both factors agree. `prepare` does the work that a row needs only once.
+// `accumulate` leaves the sum to the tensor cores, which suits only a short one.
 #pragma once
 
 #include "cuda/common/mma.cuh"
@@ -22,6 +23,7 @@ struct Unscaled {
 
 // Float32 accuracy from three TF32 products: x = high + low, and low times low is negligible.
 struct SplitTf32 : Unscaled<float> {
+  static constexpr bool kRounds = true;
   struct Prepared {
     unsigned high[4], low[4];
   };
@@ -36,22 +38,21 @@ struct SplitTf32 : Unscaled<float> {
     return parts;
   }
 
-  JAXLINALG_INLINE static void multiply(float (&c)[4], const Prepared& top, const Prepared& bottom,
-                                        const Prepared& right) {
-    add_rounded(c, [&](float (&sum)[4]) {
+  JAXLINALG_INLINE static void accumulate(float (&c)[4], const Prepared& top,
+                                          const Prepared& bottom, const Prepared& right) {
 #pragma unroll
-      for (int i = 0; i < 4; i += 2) {
-        mma_tf32(sum, top.low + i, bottom.low + i, right.high + i);
-        mma_tf32(sum, top.high + i, bottom.high + i, right.low + i);
-      }
-      mma_tf32(sum, top.high, bottom.high, right.high);
-      mma_tf32(sum, top.high + 2, bottom.high + 2, right.high + 2);
-    });
+    for (int i = 0; i < 4; i += 2) {
+      mma_tf32(c, top.low + i, bottom.low + i, right.high + i);
+      mma_tf32(c, top.high + i, bottom.high + i, right.low + i);
+    }
+    mma_tf32(c, top.high, bottom.high, right.high);
+    mma_tf32(c, top.high + 2, bottom.high + 2, right.high + 2);
   }
 };
 
 // One TF32 product: 11 bits of each operand.
 struct SingleTf32 : Unscaled<float> {
+  static constexpr bool kRounds = false;
   using Prepared = Vector<unsigned, 4>;
 
   // The tensor core drops the last bits, so half a unit more rounds. Only a NaN can wrap around.
@@ -63,27 +64,56 @@ struct SingleTf32 : Unscaled<float> {
     return rounded;
   }
 
-  JAXLINALG_INLINE static void multiply(float (&c)[4], const Prepared& top, const Prepared& bottom,
-                                        const Prepared& right) {
+  JAXLINALG_INLINE static void accumulate(float (&c)[4], const Prepared& top,
+                                          const Prepared& bottom, const Prepared& right) {
     mma_tf32(c, top.at, bottom.at, right.at);
     mma_tf32(c, top.at + 2, bottom.at + 2, right.at + 2);
   }
 };
 
 struct Float64 : Unscaled<double> {
+  static constexpr bool kRounds = true;
   using Prepared = Stored;
 
   JAXLINALG_INLINE static Prepared prepare(const Stored& x) { return x; }
 
-  JAXLINALG_INLINE static void multiply(double (&c)[4], const Prepared& top, const Prepared& bottom,
-                                        const Prepared& right) {
-    add_rounded(c, [&](double (&sum)[4]) { mma_double(sum, top.at, bottom.at, right.at); });
+  JAXLINALG_INLINE static void accumulate(double (&c)[4], const Prepared& top,
+                                          const Prepared& bottom, const Prepared& right) {
+    mma_double(c, top.at, bottom.at, right.at);
+  }
+};
+
+// A row's real and imaginary parts take the places of a top and a bottom row. Those are adjacent
+// registers, as a complex number's parts are.
+struct ComplexFloat64 : Unscaled<Complex128> {
+  static constexpr bool kRounds = true;
+
+  struct Prepared {
+    double for_real[2], for_imaginary[2];
+  };
+
+  JAXLINALG_INLINE static Prepared prepare(const Stored& x) {
+    const auto [re, im] = x.at[0];
+    return {{re, im}, {im, -re}};
+  }
+
+  JAXLINALG_INLINE static void accumulate(Complex128 (&c)[4], const Prepared& top,
+                                          const Prepared& bottom, const Prepared& right) {
+#pragma unroll
+    for (int i = 0; i < 4; i += 2) {
+      const Prepared& row = i == 0 ? top : bottom;
+      double parts[4] = {c[i].re, c[i + 1].re, c[i].im, c[i + 1].im};
+      mma_double(parts, row.for_real, row.for_imaginary, right.for_real);
+      c[i] = {parts[0], parts[2]};
+      c[i + 1] = {parts[1], parts[3]};
+    }
   }
 };
 
 // Taken as vectors of reals, a . b is the real part of a b^H, and a . (ib) the imaginary part.
 template <class Base>
 struct Complexified : Unscaled<Complex<typename Base::Scalar>> {
+  static constexpr bool kRounds = Base::kRounds;
   using R = typename Base::Scalar;
   using Stored = Pack<Complex<R>>;
 
@@ -102,11 +132,11 @@ struct Complexified : Unscaled<Complex<typename Base::Scalar>> {
     return {Base::prepare(plain), Base::prepare(turned)};
   }
 
-  JAXLINALG_INLINE static void multiply(Complex<R> (&c)[4], const Prepared& top,
-                                        const Prepared& bottom, const Prepared& right) {
+  JAXLINALG_INLINE static void accumulate(Complex<R> (&c)[4], const Prepared& top,
+                                          const Prepared& bottom, const Prepared& right) {
     R re[4] = {c[0].re, c[1].re, c[2].re, c[3].re}, im[4] = {c[0].im, c[1].im, c[2].im, c[3].im};
-    Base::multiply(re, top.plain, bottom.plain, right.plain);
-    Base::multiply(im, top.plain, bottom.plain, right.turned);
+    Base::accumulate(re, top.plain, bottom.plain, right.plain);
+    Base::accumulate(im, top.plain, bottom.plain, right.turned);
 #pragma unroll
     for (int i = 0; i < 4; ++i) c[i] = {re[i], im[i]};
   }
@@ -132,6 +162,7 @@ struct ScaledHalves {
 
 // Float32 accuracy from three products, as in SplitTf32. The high parts are stored first.
 struct SplitHalf : ScaledHalves {
+  static constexpr bool kRounds = true;
   static constexpr int kDepth = 16;
 
   JAXLINALG_INLINE static Stored encode(const float* quarter, float scale) {
@@ -142,18 +173,17 @@ struct SplitHalf : ScaledHalves {
     return parts;
   }
 
-  JAXLINALG_INLINE static void multiply(float (&c)[4], const Prepared& top, const Prepared& bottom,
-                                        const Prepared& right) {
-    add_rounded(c, [&](float (&sum)[4]) {
-      mma_half(sum, top.at + 2, bottom.at + 2, right.at);
-      mma_half(sum, top.at, bottom.at, right.at + 2);
-      mma_half(sum, top.at, bottom.at, right.at);
-    });
+  JAXLINALG_INLINE static void accumulate(float (&c)[4], const Prepared& top,
+                                          const Prepared& bottom, const Prepared& right) {
+    mma_half(c, top.at + 2, bottom.at + 2, right.at);
+    mma_half(c, top.at, bottom.at, right.at + 2);
+    mma_half(c, top.at, bottom.at, right.at);
   }
 };
 
 // One product: 11 bits of each operand.
 struct SingleHalf : ScaledHalves {
+  static constexpr bool kRounds = false;
   static constexpr int kDepth = 32;
 
   JAXLINALG_INLINE static Stored encode(const float* quarter, float scale) {
@@ -162,17 +192,41 @@ struct SingleHalf : ScaledHalves {
             take_halves(y.at[0], y.at[1]), take_halves(y.at[2], y.at[3])};
   }
 
-  JAXLINALG_INLINE static void multiply(float (&c)[4], const Prepared& top, const Prepared& bottom,
-                                        const Prepared& right) {
+  JAXLINALG_INLINE static void accumulate(float (&c)[4], const Prepared& top,
+                                          const Prepared& bottom, const Prepared& right) {
     mma_half(c, top.at, bottom.at, right.at);
     mma_half(c, top.at + 2, bottom.at + 2, right.at + 2);
   }
 };
 
+// Adds kDepth terms to a sum of any length. At full accuracy only they are summed on the tensor
+// cores: see add_rounded.
+template <class Arithmetic, class T, class Prepared>
+JAXLINALG_INLINE void add_terms(T (&c)[4], const Prepared& top, const Prepared& bottom,
+                                const Prepared& right) {
+  if constexpr (Arithmetic::kRounds) {
+    T sum[4] = {};
+    Arithmetic::accumulate(sum, top, bottom, right);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) c[i] = c[i] + sum[i];
+  } else {
+    Arithmetic::accumulate(c, top, bottom, right);
+  }
+}
+
+// In double precision an addition takes half as long as a product, on the same unit. So a kernel
+// that keeps its sums short in another way leaves them to the tensor cores.
+template <class Arithmetic>
+struct Chained : Arithmetic {
+  static constexpr bool kRounds =
+      Arithmetic::kRounds && Limits<Real<typename Arithmetic::Scalar>>::kSingle;
+};
+
 template <class T, class Single>
 struct ArithmeticOf {
-  using Base = std::conditional_t<Limits<Real<T>>::kSingle, Single, Float64>;
-  using Type = std::conditional_t<RealScalar<T>, Base, Complexified<Base>>;
+  using Type = std::conditional_t<Limits<Real<T>>::kSingle,
+                                  std::conditional_t<RealScalar<T>, Single, Complexified<Single>>,
+                                  std::conditional_t<RealScalar<T>, Float64, ComplexFloat64>>;
 };
 
 // For operands of any range: at the accuracy of T, and at that of precision="fast".

@@ -13,12 +13,61 @@ struct alignas(16) OperandTile {
   static constexpr int kPack = Pack<T>::kSize, kChunk = 4 * kPack;
   static constexpr int kRows = kAcross ? kDepth : kWidth, kCols = kAcross ? kWidth : kDepth;
   static constexpr int kPadding = kAcross && kPack == 4 ? 8 : kPack;  // against bank conflicts
+  // A product wants the top and the bottom row's doubles in adjacent registers. Loaded one by one
+  // they go there with no moves.
+  static constexpr bool kByEntries = std::is_same_v<T, double>;
 
   T at[kRows][kCols + kPadding];
 
   // Across, the terms that the four lanes of a row read together are made neighbours.
   JAXLINALG_INLINE static int place(int row) {
-    return kAcross ? row / kChunk * kChunk + row % kPack * 4 + row % kChunk / kPack : row;
+    return kAcross && !kByEntries ? row / kChunk * kChunk + row % kPack * 4 + row % kChunk / kPack
+                                  : row;
+  }
+
+  // A thread's way through the steps of a tile. Those from `begin` to before `end` are aligned and
+  // whole, and meet no triangle's edge.
+  struct Walk {
+    const T* source;
+    int begin, end;
+  };
+
+  // For `width` rows or columns of the result from `first`, and the terms from `k` to before
+  // `stop`.
+  template <int kThreads>
+  JAXLINALG_INLINE static Walk walk(const Factor<T>& factor, std::int64_t matrix,
+                                    std::int64_t first, int width, std::int64_t k,
+                                    std::int64_t stop) {
+    constexpr int kPerRow = kCols / kPack, kFar = 1 << 30;
+    const T* const corner = &factor.matrices(matrix, kAcross ? k : first, kAcross ? first : k);
+    Walk found{
+        corner + threadIdx.x / kPerRow * factor.matrices.stride + threadIdx.x % kPerRow * kPack, 0,
+        places_before(stop, k, kFar) / kDepth};
+    if (reinterpret_cast<std::uintptr_t>(corner) % 16 != 0 || factor.matrices.stride % kPack != 0 ||
+        width < kWidth)
+      found.end = 0;
+    if (factor.triangle == Triangle::kFull) return found;
+    if ((factor.triangle == Triangle::kUpper) != kAcross) {
+      found.begin = ceil_div(places_before(first + kWidth, k, kFar), kDepth);
+    } else {
+      found.end = smaller(found.end, places_before(first, k, kFar) / kDepth);
+    }
+    return found;
+  }
+
+  // Starts the copies of such a step, and says whether it is one.
+  template <int kThreads>
+  JAXLINALG_INLINE bool fetch_whole(const Walk& walk, int step, std::int64_t stride) {
+    constexpr int kPerRow = kCols / kPack, kStep = kThreads / kPerRow;
+    if (step < walk.begin || step >= walk.end) return false;
+    const T* source = walk.source + step * (kAcross ? kDepth * stride : kDepth);
+#pragma unroll
+    for (int start = 0; start < kRows; start += kStep, source += kStep * stride) {
+      const int row = start + threadIdx.x / kPerRow;
+      copy_async(reinterpret_cast<Pack<T>*>(&at[place(row)][threadIdx.x % kPerRow * kPack]),
+                 reinterpret_cast<const Pack<T>*>(source), start + kStep <= kRows || row < kRows);
+    }
+    return true;
   }
 
   // Starts the copies of `width` x `depth` entries from `first` and term `k`. The rest is zero.
@@ -90,7 +139,12 @@ struct alignas(16) OperandTile {
 
   // The lane's fragment of the eight rows from `first`, for the kChunk terms from `k`.
   JAXLINALG_INLINE Pack<T> fragment(int first, int k) const {
-    if constexpr (kAcross) {
+    if constexpr (kByEntries) {
+      const int row = first + Fragment::row();
+      const int term = k + Fragment::quarter() % 2 + Fragment::quarter() / 2 * 4;
+      if (kAcross) return {at[term][row], at[term + 2][row]};
+      return {at[row][term], at[row][term + 2]};
+    } else if constexpr (kAcross) {
       Pack<T> pack;
 #pragma unroll
       for (int e = 0; e < kPack; ++e) {

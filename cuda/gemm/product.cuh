@@ -6,6 +6,8 @@
 
 namespace jaxlinalg::cuda::gemm {
 
+constexpr int kUnbounded = 1 << 20;
+
 template <class T>
 struct Factor {
   Matrices<const T> matrices;
@@ -13,8 +15,15 @@ struct Factor {
   // The stored matrix is this in its first `triangle_cols` columns. What is outside is not read.
   Triangle triangle = Triangle::kFull;
   std::int64_t triangle_cols = std::numeric_limits<std::int64_t>::max();
+  // If both factors have one, a float32 product may be split into halves, which is faster. No entry
+  // may exceed 2^bound, and each is then read to within 2^(bound - 39).
+  int bound = kUnbounded;
 
-  Factor transposed() const { return {matrices, !adjoint, triangle, triangle_cols}; }
+  Factor transposed() const { return {matrices, !adjoint, triangle, triangle_cols, bound}; }
+
+  Factor within(int exponent) const {
+    return {matrices, adjoint, triangle, triangle_cols, exponent};
+  }
 };
 
 template <class T>

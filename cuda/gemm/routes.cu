@@ -18,6 +18,22 @@ struct Shapes<Complex128> {
   using Flat = ProductShape<32, 64, 16, 32, 2, 3, 3>;
 };
 
+// In double precision, the tensor cores sum this much of a factor's row. A deeper sum goes by runs
+// of 64 real terms, whose total takes as many registers again.
+constexpr int kMostChainedBytes = 2048;
+
+template <class T>
+struct DeepShapes {
+  using Square = ProductShape<64, 64, 32, 32, 2, 4, 2, 4>;
+  using Flat = ProductShape<32, 128, 32, 32, 2, 3, 2, 4>;
+};
+
+template <>
+struct DeepShapes<Complex128> {
+  using Square = ProductShape<64, 32, 16, 32, 4, 3, 2, 2>;
+  using Flat = ProductShape<32, 64, 16, 32, 4, 3, 2, 2>;
+};
+
 // These read the factors more often, but spread a small product over the card.
 struct FineShapes {
   using Square = ProductShape<32, 32, 16, 8, 4, 3, 2>;
@@ -70,12 +86,21 @@ inline bool suits_warpgroups(const Product<float>& p) {
          current_device().has_wgmma;
 }
 
+template <class Arithmetic>
+void orient_warpgroups(const Product<float>& product, Stream stream) {
+  if (product.left.adjoint) {
+    launch_warpgroup_product<WarpgroupProduct<Arithmetic, true>>(product, stream);
+  } else {
+    launch_warpgroup_product<WarpgroupProduct<Arithmetic, false>>(product, stream);
+  }
+}
+
 template <int kParts>
 void choose_warpgroup_kernel(const Product<float>& product, Stream stream) {
-  if (product.left.adjoint) {
-    launch_warpgroup_product<WarpgroupProduct<kParts, true>>(product, stream);
+  if (larger(product.left.bound, product.right.bound) < kUnbounded / 2) {
+    orient_warpgroups<WideHalves<kParts>>(product, stream);
   } else {
-    launch_warpgroup_product<WarpgroupProduct<kParts, false>>(product, stream);
+    orient_warpgroups<WideTf32<kParts>>(product, stream);
   }
 }
 
@@ -90,7 +115,13 @@ void multiply(const Product<T>& product, Stream stream) {
                                                    : choose_warpgroup_kernel<2>(product, stream);
     }
   }
-  choose_kernel<Shapes<T>>(product, stream);
+  if constexpr (Limits<Real<T>>::kSingle) {
+    choose_kernel<Shapes<T>>(product, stream);
+  } else if (product.depth * sizeof(T) <= kMostChainedBytes) {
+    choose_shape<Chained<FullArithmetic<T>>, Shapes<T>>(product, stream);
+  } else {
+    choose_shape<Chained<FullArithmetic<T>>, DeepShapes<T>>(product, stream);
+  }
 }
 
 template void multiply(const Product<JAXLINALG_SCALAR>&, Stream);

@@ -24,6 +24,29 @@ struct Slab {
   }
 };
 
+// A product wants the top and the bottom row's numbers in adjacent registers. Loaded one by one
+// they go there with no moves.
+template <class Arithmetic, int kRows>
+  requires std::is_same_v<typename Arithmetic::Scalar, double>
+struct alignas(16) Slab<Arithmetic, kRows, false> {
+  using Stored = Pack<double>;
+  double terms[kRows / 8][2][kWarp];
+
+  JAXLINALG_INLINE void store(int group, const Stored& x) {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) terms[group][i][threadIdx.x % kWarp] = x.at[i];
+  }
+
+  JAXLINALG_INLINE Stored load(int group) const {
+    return {terms[group][0][threadIdx.x % kWarp], terms[group][1][threadIdx.x % kWarp]};
+  }
+
+  JAXLINALG_INLINE void load_two(int group, Stored& top, Stored& bottom) const {
+    top = load(group);
+    bottom = load(group + 1);
+  }
+};
+
 // Halves go straight from shared memory into a product, which wants the left factor's words in
 // another order than the right one's. Kept word by word they load in either, with no moves.
 template <class Arithmetic, int kRows>

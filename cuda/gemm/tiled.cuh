@@ -9,13 +9,15 @@
 namespace jaxlinalg::cuda::gemm {
 
 template <int kRows_, int kCols_, int kWarpRows_, int kWarpCols_, int kChunks_, int kStages_,
-          int kBlocks_>
+          int kBlocks_, int kRun_ = 0>
 struct ProductShape {
   static constexpr int kRows = kRows_, kCols = kCols_;                  // a block's tile
   static constexpr int kWarpRows = kWarpRows_, kWarpCols = kWarpCols_;  // a warp's part of it
   static constexpr int kChunks = kChunks_;  // the depth of a step, in units of 64 bytes
   static constexpr int kStages = kStages_;  // steps in shared memory
   static constexpr int kBlocks = kBlocks_;  // on each multiprocessor
+  // With chained arithmetic: the steps that are summed on the tensor cores, if not all.
+  static constexpr int kRun = kRun_;
   static constexpr int kThreads = kRows / kWarpRows * (kCols / kWarpCols) * kWarp;
 };
 
@@ -99,6 +101,7 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocks)
     multiply_tiles(TiledProduct<typename Arithmetic::Scalar> p) {
   using T = typename Arithmetic::Scalar;
   using Storage = ProductStorage<Arithmetic, Shape, kLeftAcross, kRightAcross>;
+  constexpr int kThreads = Shape::kThreads;
   constexpr int kDepth = Storage::kDepth, kWarpsAcross = Shape::kCols / Shape::kWarpCols;
   Storage& shared = *reinterpret_cast<Storage*>(shared_memory());
   await_earlier_kernels();
@@ -118,18 +121,27 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocks)
   const int warp_top = warp / kWarpsAcross * Shape::kWarpRows,
             warp_left = warp % kWarpsAcross * Shape::kWarpCols;
   const bool needed = warp_top < tile.rows && warp_left < tile.cols;
-  Accumulator<Arithmetic, Shape::kWarpRows, Shape::kWarpCols> product;
+  Accumulator<Arithmetic, Shape::kWarpRows, Shape::kWarpCols> product, earlier_runs;
+  using Left = decltype(Storage::Stage::left);
+  using Right = decltype(Storage::Stage::right);
+  const auto left =
+      Left::template walk<kThreads>(p.left, tile.matrix, tile.top, tile.rows, tile.begin, tile.end);
+  const auto right = Right::template walk<kThreads>(p.right, tile.matrix, tile.left, tile.cols,
+                                                    tile.begin, tile.end);
   pipeline<Shape::kStages>(
       0, static_cast<int>(ceil_div(tile.end - tile.begin, kDepth)),
       [&](int step, int stage) {
-        const std::int64_t k = tile.begin + std::int64_t{step} * kDepth;
-        const int depth = places_before(tile.end, k, kDepth);
-        shared.stages[stage].left.template fetch<Shape::kThreads>(p.left, tile.matrix, tile.top,
-                                                                  tile.rows, k, depth);
-        shared.stages[stage].right.template fetch<Shape::kThreads>(p.right, tile.matrix, tile.left,
-                                                                   tile.cols, k, depth);
+        const auto fetch = [&](auto& target, const auto& walk, const Factor<T>& factor,
+                               std::int64_t first, int width) {
+          if (target.template fetch_whole<kThreads>(walk, step, factor.matrices.stride)) return;
+          const std::int64_t k = tile.begin + std::int64_t{step} * kDepth;
+          target.template fetch<kThreads>(factor, tile.matrix, first, width, k,
+                                          places_before(tile.end, k, kDepth));
+        };
+        fetch(shared.stages[stage].left, left, p.left, tile.top, tile.rows);
+        fetch(shared.stages[stage].right, right, p.right, tile.left, tile.cols);
       },
-      [&](int, int stage) {
+      [&](int step, int stage) {
         if (!needed) return;
 #pragma unroll
         for (int k = 0; k < kDepth; k += Arithmetic::kDepth) {
@@ -137,7 +149,11 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocks)
               [&](int i) { return shared.stages[stage].left.fragment(warp_top + 8 * i, k); },
               [&](int i) { return shared.stages[stage].right.fragment(warp_left + 8 * i, k); });
         }
+        if constexpr (Shape::kRun > 0) {
+          if (step % Shape::kRun == Shape::kRun - 1) earlier_runs.take(product);
+        }
       });
+  if constexpr (Shape::kRun > 0) product.take(earlier_runs);
   sync_block();
   product.for_each([&](T& sum, int i, int col) {
     shared.sums[warp_top + 8 * i + Fragment::row()][warp_left + col] = sum;
@@ -151,7 +167,8 @@ void launch_product(const Product<typename Arithmetic::Scalar>& product, Stream 
   using T = typename Arithmetic::Scalar;
   using Storage = ProductStorage<Arithmetic, Shape, kLeftAcross, kRightAcross>;
   const TiledProduct<T> tiled(
-      product, Shape::kRows, Shape::kCols, Storage::kDepth, Arithmetic::kDepth,
+      product, Shape::kRows, Shape::kCols, Storage::kDepth,
+      larger(Arithmetic::kDepth, Shape::kRun * Storage::kDepth),
       (current_device().multiprocessors - product.reserved) * Shape::kBlocks);
   launch<multiply_tiles<Arithmetic, Shape, kLeftAcross, kRightAcross>>(
       {tiled.count, Shape::kThreads, sizeof(Storage), Start::kEarly}, stream, tiled);

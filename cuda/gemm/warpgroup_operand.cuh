@@ -1,5 +1,5 @@
-// One step's part of a float32 factor on its way to the warpgroups' products: first as it lies in
-// global memory, and then for the right factor as TF32 parts with the terms along the rows.
+// One step's part of a float32 factor on its way to the warpgroups' products, as it lies in global
+// memory.
 #pragma once
 
 #include "cuda/common/wgmma.cuh"
@@ -156,53 +156,6 @@ class OperandWalk {
   const float* source_;
   int width_, diagonal_, shaped_;
   bool aligned_;
-};
-
-// The TF32 parts of four numbers, the high one first.
-template <int kParts>
-struct Tf32Parts {
-  Vector<unsigned, 4> at[kParts];
-
-  JAXLINALG_INLINE static Tf32Parts of(const Pack<float>& x) {
-    if constexpr (kParts == 1) {
-      return {SingleTf32::prepare(x)};
-    } else {
-      const auto [high, low] = SplitTf32::prepare(x);
-      return {{{high[0], high[1], high[2], high[3]}, {low[0], low[1], low[2], low[3]}}};
-    }
-  }
-};
-
-// A panel of swizzle.cuh for each part. Column 32 q + 16 h + 4 t + e of the result is its row
-// 32 q + 8 e + 2 t + h: then no store here conflicts, and a lane's sums make whole packs.
-template <int kParts>
-struct SplitOperand {
-  Vector<unsigned, 4> packs[kParts][kWideTile][kWideStep / 4];
-
-  // Takes the caller's own packs.
-  JAXLINALG_INLINE void store(RawOperand<true>& raw) {
-    Pack<float> x[raw.kOwn];
-#pragma unroll
-    for (int i = 0; i < raw.kOwn; ++i) x[i] = raw.own(i);
-    const int j = raw.own_pack(), turn = j % 4 * 2 + j / 4 % 2;
-#pragma unroll
-    for (int i = 0; i < raw.kOwn; i += 4) {
-#pragma unroll
-      for (int e = 0; e < 4; ++e) {
-        const auto parts =
-            Tf32Parts<kParts>::of({x[i].at[e], x[i + 1].at[e], x[i + 2].at[e], x[i + 3].at[e]});
-#pragma unroll
-        for (int part = 0; part < kParts; ++part) {
-          packs[part][j / 8 * 32 + 8 * e + turn][(raw.own_top() + i) / 4 ^ turn] = parts.at[part];
-        }
-      }
-    }
-  }
-
-  JAXLINALG_INLINE SwizzledDescriptor matrix(int part, int k) const {
-    return SwizzledDescriptor(reinterpret_cast<const char*>(this)) +
-           (part * sizeof packs[0] + k * sizeof(float));
-  }
 };
 
 }  // namespace jaxlinalg::cuda::gemm

@@ -8,13 +8,12 @@
 
 #include "cuda/common/mbarrier.cuh"
 #include "cuda/gemm/tiling.cuh"
+#include "cuda/gemm/warpgroup_arithmetic.cuh"
 #include "cuda/gemm/warpgroup_epilogue.cuh"
-#include "cuda/gemm/warpgroup_operand.cuh"
 
 namespace jaxlinalg::cuda::gemm {
 
-// kParts is 2 for float32 accuracy, and 1 for a single TF32 product.
-template <int kParts, bool kLeftAcross>
+template <class Arithmetic, bool kLeftAcross>
 class WarpgroupProduct {
   using Left = RawOperand<kLeftAcross>;
   using Right = RawOperand<true>;
@@ -24,10 +23,10 @@ class WarpgroupProduct {
   static constexpr int kThreads = 3 * kWarpgroup;
 
   // Copies run kAhead steps before the splitting, and that up to kStages before the products.
-  static constexpr int kStages = 2, kAhead = kParts == 1 ? 3 : 2;
+  static constexpr int kStages = Arithmetic::kStages, kAhead = Arithmetic::kAhead;
 
   struct Shared {
-    SplitOperand<kParts> split[kStages];
+    Arithmetic split[kStages];
     Left left[kStages + kAhead];
     Right right[kAhead];
     Result results[kWideTile / 16];
@@ -72,8 +71,11 @@ class WarpgroupProduct {
         wait_for_copy_groups<kAhead - 1>();
         shared.left[step % (kStages + kAhead)].trim(p.left.triangle, queue[0].left);
         shared.right[step % kAhead].trim(p.right.triangle, queue[0].right);
+        Pack<float> raw[Right::kOwn];
+#pragma unroll
+        for (int i = 0; i < Right::kOwn; ++i) raw[i] = shared.right[step % kAhead].own(i);
         shared.empty[step % kStages].wait(step / kStages - 1);
-        shared.split[step % kStages].store(shared.right[step % kAhead]);
+        shared.split[step % kStages].store(raw, Arithmetic::scale(p.right));
         shared.full[step % kStages].arrive();
       }
 #pragma unroll
@@ -99,6 +101,7 @@ class WarpgroupProduct {
   // The warp has the 16 rows from `first` of each tile.
   JAXLINALG_INLINE static void consume(const TiledProduct<float>& p, Shared& shared, int first) {
     Result& result = shared.results[first / 16];
+    const float alpha = p.alpha / Arithmetic::scale(p.left) / Arithmetic::scale(p.right);
     unsigned step = 0;
 #pragma unroll 1
     for (unsigned number = blockIdx.x; number < p.count; number += gridDim.x) {
@@ -114,51 +117,30 @@ class WarpgroupProduct {
         fence_proxy_async_shared();  // Here, and not by the writers, who have less time to spare.
         const auto release = [&] { shared.empty[step % kStages].arrive(); };
         if (needed) {
-          add_step(sums, shared.left[step % (kStages + kAhead)], first,
+          add_step(sums, shared.left[step % (kStages + kAhead)], Arithmetic::scale(p.left), first,
                    shared.split[step % kStages], release);
         } else {
           release();
         }
       }
-      result.finish(rows, sums, p.alpha, p.accumulate);
+      result.finish(rows, sums, alpha, p.accumulate);
     }
   }
 
-  // The tensor cores truncate, so for float32 accuracy they sum only 16 terms, from zero and with
-  // the small products first.
   template <class Release>
-  JAXLINALG_INLINE static void add_step(Sums& sums, const Left& left, int first,
-                                        const SplitOperand<kParts>& right, Release release) {
-    constexpr int kProducts = kWideStep / 8, kRun = kProducts / kParts;
-    Pack<float> raw[kProducts];
+  JAXLINALG_INLINE static void add_step(Sums& sums, const Left& left, float scale, int first,
+                                        const Arithmetic& right, Release release) {
+    Pack<float> raw[kWideStep / 8];
 #pragma unroll
-    for (int i = 0; i < kProducts; ++i) raw[i] = left.fragment(first, 8 * i);
+    for (int i = 0; i < kWideStep / 8; ++i) raw[i] = left.fragment(first, 8 * i);
 #pragma unroll
-    for (int from = 0; from < kProducts; from += kRun) {
-      Tf32Parts<kParts> a[kProducts];
-#pragma unroll
-      for (int i = from; i < from + kRun; ++i) {
-        a[i] = Tf32Parts<kParts>::of(raw[i]);
-#pragma unroll
-        for (auto& words : a[i].at) fence_operand(words.at);
-      }
+    for (int from = 0; from < kWideStep; from += Arithmetic::kRun) {
       Sums part;
-      wgmma_fence();
-      if constexpr (kParts == 2) {
-#pragma unroll
-        for (int i = from; i < from + kRun; ++i) {
-          wgmma_tf32(part, a[i].at[1].at, right.matrix(0, 8 * i), i > from);
-          wgmma_tf32(part, a[i].at[0].at, right.matrix(1, 8 * i), true);
-        }
-      }
-#pragma unroll
-      for (int i = from; i < from + kRun; ++i) {
-        wgmma_tf32(part, a[i].at[0].at, right.matrix(0, 8 * i), kParts == 2 || i > from);
-      }
+      right.multiply(part, raw, scale, from);
       wgmma_commit();
       wgmma_wait<0>();
       fence_operand(part);
-      if (from + kRun == kProducts) release();
+      if (from + Arithmetic::kRun == kWideStep) release();
 #pragma unroll
       for (int i = 0; i < kWideTile / 2; ++i) sums[i / 4][i % 4] += part[i / 4][i % 4];
     }
@@ -173,6 +155,7 @@ __global__ void __launch_bounds__(Work::kThreads, 1) multiply_by_warpgroups(Tile
 
 template <class Work>
 void launch_warpgroup_product(const Product<float>& product, Stream stream) {
+  static_assert(sizeof(typename Work::Shared) + kSwizzleAlignment <= card_of(90).shared_bytes);
   const int multiprocessors = current_device().multiprocessors - product.reserved;
   const TiledProduct<float> tiled(product, kWideTile, kWideTile, kWideStep, SplitTf32::kDepth,
                                   multiprocessors);

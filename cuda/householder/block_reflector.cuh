@@ -15,6 +15,8 @@ struct BlockReflector {
   Matrices<T> gram;     // count x count
   Matrices<T> scratch;  // see Product
   int reserved = 0;     // likewise
+  // If a factorization made the reflectors: no column that they multiply is longer than 2^bound.
+  int bound = gemm::kUnbounded;
 
   // Must come before `apply`. Always at full precision, or Q would not be orthogonal.
   void compute_gram(Stream stream) const {
@@ -25,14 +27,14 @@ struct BlockReflector {
 
   // Multiplies `c` from the left by the block. `weights` is scratch, of `count` x `cols`.
   void apply(Matrices<T> c, std::int64_t cols, Matrices<T> weights, Stream stream) const {
-    gemm::multiply(projection({c}, cols, weights), stream);
+    gemm::multiply(projection(columns(c, bound), cols, weights), stream);
     subtract({count, cols, false, gram, tau, weights}, c, Precision::kFull, stream);
   }
 
   // The same with the block's adjoint.
   void reduce(Matrices<T> c, std::int64_t cols, Matrices<T> weights, Precision precision,
               Stream stream) const {
-    gemm::Product<T> product = projection({c}, cols, weights);
+    gemm::Product<T> product = projection(columns(c, bound), cols, weights);
     product.precision = precision;
     gemm::multiply(product, stream);
     subtract({count, cols, true, gram, tau, weights}, c, precision, stream);
@@ -43,7 +45,7 @@ struct BlockReflector {
   void reduce_neighbours(Matrices<T> c, std::int64_t cols, Precision precision,
                          Stream stream) const {
     const Matrices<T> weights = gram.from(0, count);
-    if (precision != Precision::kFull) {
+    if (precision != Precision::kFull || (is_bounded() && sizeof(T) == 4 && cols >= 8 * count)) {
       compute_gram(stream);
       return reduce(c, cols, weights, precision, stream);
     }
@@ -52,7 +54,15 @@ struct BlockReflector {
     subtract({count, cols, true, gram, tau, weights}, c, precision, stream);
   }
 
-  gemm::Factor<T> v() const { return {vectors, false, Triangle::kUnitLower}; }
+  bool is_bounded() const { return bound != gemm::kUnbounded; }
+
+  gemm::Factor<T> v() const {
+    return gemm::Factor<T>{vectors, false, Triangle::kUnitLower}.within(is_bounded() ? 0 : bound);
+  }
+
+  static gemm::Factor<T> columns(Matrices<const T> c, int exponent) {
+    return gemm::Factor<T>{c}.within(exponent);
+  }
 
   gemm::Product<T> projection(const gemm::Factor<T>& right, std::int64_t cols,
                               Matrices<T> result) const {
@@ -64,7 +74,8 @@ struct BlockReflector {
 
   void subtract(const Substitution<T>& s, Matrices<T> c, Precision precision, Stream stream) const {
     launch_substitution(batch, s, stream);
-    gemm::Product<T> product{batch, rows, s.cols, count, v(), {s.weights}, c, -1, true};
+    gemm::Product<T> product{batch, rows, s.cols, count, v(), columns(s.weights, bound + 1),
+                             c,     -1,   true};
     product.precision = precision;
     product.reserved = reserved;
     gemm::multiply(product, stream);

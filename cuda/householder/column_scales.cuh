@@ -16,9 +16,11 @@ struct ColumnSizes {
     return words(matrix, 0, col + 1);
   }
 
-  // Leaves room for the squares of 2^31 rows.
+  // A column's largest entry is to be about 2^kTarget, which leaves room for 2^31 squares.
+  static constexpr int kTarget = Exponent<Real<T>>::kRoomy - 8;
+
   JAXLINALG_INLINE Scale<Real<T>> scale(std::int64_t matrix, std::int64_t col) const {
-    return Scale<Real<T>>::to(Exponent<Real<T>>::kRoomy - 8, size(matrix, col));
+    return Scale<Real<T>>::to(kTarget, size(matrix, col));
   }
 };
 

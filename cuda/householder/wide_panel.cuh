@@ -20,6 +20,10 @@ class WidePanel {
   static constexpr int kPack = Pack<T>::kSize;
   // A group's first lanes speak for its columns, and these two for the pivot column and the next.
   static constexpr int kPivotLane = kColSlots, kNextLane = kColSlots + 1;
+  // In a row of `gathered`, a pack parts the column slots, which adjacent lanes read. In float32
+  // the bank conflicts cost less than the arithmetic that would avoid them.
+  static constexpr int kPadding = sizeof(T) == 4 ? 0 : kPack,
+                       kWidth = kColSlots * (kGroups + kPadding);
   static_assert(kRows >= kCols && kNextLane < kLanes && kRowSlots % kPack == 0);
 
  public:
@@ -27,7 +31,7 @@ class WidePanel {
     AllGather gather;
     Pack<T> next_column[2][kRowSlots / kPack][kLanes];
     // The pivot row, then each block's part of tail^H column j. Odd places hold the next round's.
-    alignas(16) T gathered[kLargestCluster + 1][2][kCols];
+    alignas(16) T gathered[kLargestCluster + 1][2][kWidth];
     T tile[kRows][kCols + 1];
   };
 
@@ -43,8 +47,9 @@ class WidePanel {
       copy_async_padded(&own, &stored, present ? sizeof(T) : 0);
     });
     // Sums go by fours, so the blocks that are not there bring zeros.
-    for (int i = threadIdx.x; i < (round_up(p_.blocks, 4) - p_.blocks) * 2 * kCols; i += kThreads) {
-      shared().gathered[1 + p_.blocks + i / (2 * kCols)][i / kCols % 2][i % kCols] = T{};
+    for (int i = threadIdx.x; i < (round_up(p_.blocks, 4) - p_.blocks) * 2 * kWidth;
+         i += kThreads) {
+      shared().gathered[1 + p_.blocks + i / (2 * kWidth)][i / kWidth % 2][i % kWidth] = T{};
     }
     wait_for_copies();
     shared().gather.init(p_.blocks);
@@ -76,6 +81,8 @@ class WidePanel {
 
  private:
   JAXLINALG_INLINE static Shared& shared() { return *reinterpret_cast<Shared*>(shared_memory()); }
+
+  JAXLINALG_INLINE static unsigned place(unsigned col) { return col + col / kGroups * kPadding; }
 
   template <class Visit>
   JAXLINALG_INLINE void for_each_entry(Visit visit) const {
@@ -118,17 +125,18 @@ class WidePanel {
           entry = select(k / kLanes == i, a_.at[i][j], entry);
       }
       if (block_ == 0 && Tiling::lane() == k % kLanes)
-        shared().gathered[0][k % 2][Tiling::col(j)] = entry;
+        shared().gathered[0][k % 2][place(Tiling::col(j))] = entry;
     }
     if (Tiling::lane() % kAlike == 0)
-      shared().gathered[1 + block_][k % 2][Tiling::col(Tiling::lane() / kAlike)] = sum;
+      shared().gathered[1 + block_][k % 2][place(Tiling::col(Tiling::lane() / kAlike))] = sum;
 
     const int dead = stage * kGroups, packs = (kCols - dead) / kPack;
     shared().gather.template run<kThreads>(
         p_.blocks, k, block_ == 0 ? 2 * packs : packs, (p_.blocks - (block_ == 0)) * packs,
         [&](int i) {
           auto& row = shared().gathered[i < packs ? 1 + block_ : 0][k % 2];
-          return reinterpret_cast<Pack<T>*>(row + dead) + (i < packs ? i : i - packs);
+          return reinterpret_cast<Pack<T>*>(row +
+                                            place(dead + (i < packs ? i : i - packs) * kPack));
         });
   }
 
@@ -148,7 +156,7 @@ class WidePanel {
     const int lane = Tiling::lane();
     const int col = lane < kColSlots ? Tiling::col(larger(lane, stage))
                                      : smaller(k + (lane == kNextLane), kCols - 1);
-    const T pivot_entry = shared().gathered[0][k % 2][col];
+    const T pivot_entry = shared().gathered[0][k % 2][place(col)];
     const T product = pooled_sum(k, col);
     const Reflection<T> h(lanes_broadcast<kLanes>(pivot_entry, kPivotLane),
                           lanes_broadcast<kLanes>(real(product), kPivotLane));
@@ -181,7 +189,7 @@ class WidePanel {
 #pragma unroll
     for (int block = 0; block < kLargestCluster; ++block) {
       if (block % 4 == 0 && block > 0 && block >= p_.blocks) break;
-      parts[block % 4] = parts[block % 4] + shared().gathered[1 + block][k % 2][col];
+      parts[block % 4] = parts[block % 4] + shared().gathered[1 + block][k % 2][place(col)];
     }
     return (parts[0] + parts[1]) + (parts[2] + parts[3]);
   }

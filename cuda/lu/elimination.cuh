@@ -19,8 +19,8 @@ struct PivotRow {
   const T* entries;  // shared, and by column
 };
 
-// A thread has kSlots rows, a warp apart.
-template <class T, int kWidth, int kSlots>
+// A thread has kSlots rows, kLanes apart.
+template <class T, int kWidth, int kSlots, int kLanes = kWarp>
 class Elimination {
   static constexpr int kPack = Pack<T>::kSize;
   // The registers shift as packs of columns are finished, so that the steps form a loop. There is a
@@ -34,7 +34,7 @@ class Elimination {
       : home_(home), first_(first) {
 #pragma unroll
     for (int s = 0; s < kSlots; ++s) {
-      load_packs(at_[s], home[s * kWarp]);
+      load_packs(at_[s], home[s * kLanes]);
       position_[s] = row(s) < rows ? row(s) : -1;
     }
   }
@@ -68,7 +68,7 @@ class Elimination {
   }
 
  private:
-  JAXLINALG_INLINE int row(int slot) const { return first_ + slot * kWarp; }
+  JAXLINALG_INLINE int row(int slot) const { return first_ + slot * kLanes; }
 
   JAXLINALG_INLINE Pack<T> pack(int slot, int j) const {
     Pack<T> pack;
@@ -80,7 +80,7 @@ class Elimination {
   JAXLINALG_INLINE void store_multipliers(int left, int finished) const {
 #pragma unroll
     for (int s = 0; s < kSlots; ++s) {
-      if (position_[s] >= finished) store_pack(home_[s * kWarp] + left, pack(s, 0));
+      if (position_[s] >= finished) store_pack(home_[s * kLanes] + left, pack(s, 0));
     }
   }
 

@@ -16,9 +16,9 @@ struct OnChip {
   using Scalar = T;
   static constexpr int kSize = kSize_, kSlots = kSlots_;
   static constexpr bool kSubstitutes = kSize <= kWarp;
-  static constexpr int kThreads = kSubstitutes ? kSize : round_up(kSize / kSlots, kWarp);
+  static constexpr int kThreads = kSubstitutes ? kSize / kSlots : round_up(kSize / kSlots, kWarp);
   static constexpr int kLanes = smaller(kThreads, kWarp);
-  static_assert(kSlots == 1 || kThreads == kWarp);
+  static_assert(kSlots == 1 || kThreads <= kWarp);
   using Team = cuda::Team<kThreads, kSubstitutes ? 2 * kWarp : kThreads>;
 
   struct Slot {
@@ -44,7 +44,10 @@ struct OnChip {
                    });
     if constexpr (kSubstitutes) {
 #pragma unroll 1
-      for (int j = cols; j < kSize; ++j) chunk.slot().homes[Team::member()][j] = T{};
+      for (int j = cols; j < kSize; ++j) {
+#pragma unroll
+        for (int i = 0; i < kSize; i += kThreads) chunk.slot().homes[i + Team::member()][j] = T{};
+      }
     }
     wait_for_copies();
     sync_block();
@@ -55,11 +58,14 @@ struct OnChip {
   JAXLINALG_INLINE static void substitute(const Chunk& chunk, const Sides<T>& sides, bool regular,
                                           bool adjoint, Row row) {
     Slot& slot = chunk.slot();
-    const int k = Team::member();
-    if (k < sides.n) slot.divisors[k] = Divisor<T>::of(row(k)[k]);
+#pragma unroll
+    for (int first = 0; first < kSize; first += kThreads) {
+      const int k = first + Team::member();
+      if (k < sides.n) slot.divisors[k] = Divisor<T>::of(row(k)[k]);
+    }
     Team::sync();
     if (Team::index() >= chunk.count) return;
-    Substitution<T, kSize>{
+    Substitution<T, kSize, kThreads>{
         sides, chunk.first + Team::index(), slot.permutation, slot.divisors, regular, adjoint}
         .run(row);
   }
@@ -81,7 +87,8 @@ __global__ void __launch_bounds__(Shape::Team::kBlockThreads) factor_on_chip(Tas
   Shape::load(chunk, buffers.a, rows, cols, task.transposed_a);
 
   auto& slot = chunk.slot();
-  Elimination<T, Shape::kSize, Shape::kSlots> elimination(slot.homes + member, member, rows);
+  Elimination<T, Shape::kSize, Shape::kSlots, kLanes> elimination(slot.homes + member, member,
+                                                                  rows);
   elimination.run(steps, [&](int, Candidate<T> best, auto write) {
     if constexpr (Team::kWarps > 1) {
       best = best_of_block(best, slot.of_warps);
@@ -152,9 +159,10 @@ __global__ void __launch_bounds__(Shape::Team::kBlockThreads) solve_on_chip(Task
 }
 
 template <class Shape>
-constexpr Route<Lu> on_chip_route() {
+constexpr Route<Lu> on_chip_route(const char* name = Shape::kSubstitutes ? "registers"
+                                                                         : "resident") {
   using T = typename Shape::Scalar;
-  return {Shape::kSubstitutes ? "registers" : "resident",
+  return {name,
           Shape::kSize,
           Shape::kSize,
           [](const Task<Lu>& task, Stream stream) {

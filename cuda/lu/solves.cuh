@@ -3,6 +3,7 @@
 
 #include "core/solve.h"
 #include "cuda/common/elementwise.cuh"
+#include "cuda/common/steps.cuh"
 #include "cuda/lu/routes.h"
 #include "cuda/lu/sides.cuh"
 #include "cuda/lu/swaps.cuh"
@@ -30,28 +31,32 @@ struct GatherRows {
   }
 };
 
+// The transposes satisfy the same system from the right, with the other triangle.
+inline TriangularSolve triangular_step(const LuSolve& p, bool with_u, bool transposed_b) {
+  return {.dtype = p.dtype,
+          .batch = p.batch,
+          .n = p.n,
+          .vectors = p.vectors,
+          .upper = with_u != p.column_major,
+          .adjoint = p.adjoint,
+          .left = !p.column_major,
+          .cholesky = false,
+          .unit_diagonal = !with_u,
+          .transposed_b = transposed_b};
+}
+
 // For the adjoint, `permutation` is the inverse one. Otherwise it may lie in `halfway`, which is
 // like x. A null b is the identity.
 template <class T>
 void solve_with_factor(const LuSolve& p, const LuSolve::Buffers& buffers,
-                       const std::int32_t* permutation, T* halfway, Stream stream) {
+                       const std::int32_t* permutation, T* halfway, Workspace of_steps,
+                       Stream stream) {
   const auto gather = [&](const Sides<T>& sides) {
     elementwise(p.batch, p.column_major ? p.vectors : p.n, p.column_major ? p.n : p.vectors,
                 GatherRows<T>{sides, permutation}, stream);
   };
-  // The transposes satisfy the same system from the right, with the other triangle.
   const auto solve = [&](bool with_u, const void* b, bool transposed_b, void* x) {
-    run(TriangularSolve{.dtype = p.dtype,
-                        .batch = p.batch,
-                        .n = p.n,
-                        .vectors = p.vectors,
-                        .upper = with_u != p.column_major,
-                        .adjoint = p.adjoint,
-                        .left = !p.column_major,
-                        .cholesky = false,
-                        .unit_diagonal = !with_u,
-                        .transposed_b = transposed_b},
-        {buffers.factor, b, x}, {}, stream);
+    run(triangular_step(p, with_u, transposed_b), {buffers.factor, b, x}, of_steps, stream);
   };
   Sides<T> sides = Sides<T>::of(p, p.n, buffers);
   if (p.adjoint) {
@@ -74,13 +79,14 @@ class SolveFromPivots {
       : p_(problem),
         allocator_(workspace, p_.batch),
         halfway_(allocator_.take<T>(1, p_.n * p_.vectors).data),
-        permutation_(allocator_.take<std::int32_t>(1, p_.n).data) {}
+        permutation_(allocator_.take<std::int32_t>(1, p_.n).data),
+        of_steps_(take_workspace(triangular_step(p_, false, false), allocator_)) {}
 
   std::size_t workspace_per_matrix() const { return allocator_.bytes_per_matrix(); }
 
   void run(const LuSolve::Buffers& buffers, Stream stream) const {
     permutation_of<T>(p_.batch, {swaps(p_, buffers), permutation_, p_.adjoint}, stream);
-    solve_with_factor(p_, buffers, permutation_, halfway_, stream);
+    solve_with_factor(p_, buffers, permutation_, halfway_, of_steps_, stream);
   }
 
   __host__ __device__ static Swaps swaps(const LuSolve& p, const LuSolve::Buffers& buffers) {
@@ -93,6 +99,7 @@ class SolveFromPivots {
   BumpAllocator allocator_;
   T* const halfway_;
   std::int32_t* const permutation_;
+  const Workspace of_steps_;
 };
 
 // What a factorization writes to global memory for its own sake or for a solve that follows it.
@@ -106,6 +113,7 @@ class Intermediates {
     if (!solves()) return;
     BumpAllocator later = allocator;
     halfway_ = later.take<T>(1, p_.rows * p_.vectors).data;
+    of_steps_ = take_workspace(triangular_step(solving(), false, false), later);
     solving_bytes_ = later.bytes_per_matrix();
     permutation_ = allocator.take<std::int32_t>(1, p_.rows).data;
   }
@@ -126,9 +134,8 @@ class Intermediates {
   void solve(const Lu::Buffers& buffers, Stream stream) const {
     if (!solves()) return;
     const Lu::Buffers filled = for_factorization(buffers);
-    solve_with_factor<T>(
-        {p_.dtype, p_.batch, p_.rows, p_.vectors, false, p_.transposed_b, p_.column_major, false},
-        {filled.factor, nullptr, buffers.b, buffers.x}, filled.permutation, halfway_, stream);
+    solve_with_factor<T>(solving(), {filled.factor, nullptr, buffers.b, buffers.x},
+                         filled.permutation, halfway_, of_steps_, stream);
   }
 
   BumpAllocator allocator;  // What the factorization takes from it, the solve overwrites.
@@ -136,9 +143,15 @@ class Intermediates {
  private:
   bool solves() const { return p_.vectors > 0; }
 
+  LuSolve solving() const {
+    return {p_.dtype, p_.batch,        p_.rows,         p_.vectors,
+            false,    p_.transposed_b, p_.column_major, false};
+  }
+
   const Lu p_;
   T *factor_ = nullptr, *halfway_ = nullptr;
   std::int32_t* permutation_ = nullptr;
+  Workspace of_steps_;
   std::size_t solving_bytes_ = 0;
 };
 

@@ -8,11 +8,11 @@
 
 namespace jaxlinalg::cuda::lu {
 
-// A team of kSize lanes takes this many vectors, in turns. More want more threads.
+// A team takes this many vectors, in turns. More want more threads.
 template <int kSize>
 constexpr int kMostTeamVectors = larger(32, 2 * kSize);
 
-template <class T, int kSize>
+template <class T, int kSize, int kLanes>
 struct Substitution {
   const Sides<T>& sides;
   std::int64_t matrix;
@@ -27,7 +27,7 @@ struct Substitution {
   JAXLINALG_INLINE void run(Row row) const {
     const int n = static_cast<int>(sides.n);
 #pragma unroll 1
-    for (int vector = threadIdx.x % kSize; vector < sides.vectors; vector += kSize) {
+    for (int vector = threadIdx.x % kLanes; vector < sides.vectors; vector += kLanes) {
       T y[kSize] = {};
       load(y, vector);
 #pragma unroll

@@ -5,11 +5,14 @@
 // block to the columns further right, and to Q.
 #pragma once
 
+#include <bit>
+
 #include "cuda/common/column_major.cuh"
 #include "cuda/common/mirror.cuh"
 #include "cuda/common/nvtx.h"
 #include "cuda/householder/block_reflector.cuh"
 #include "cuda/householder/panel.cuh"
+#include "cuda/householder/strips.h"
 #include "cuda/householder/wide_panel.cuh"
 #include "cuda/qr/passes.cuh"
 #include "cuda/qr/routes.h"
@@ -19,9 +22,15 @@ namespace jaxlinalg::cuda::qr {
 template <class T>
 class BlockedQr {
   using Panels = householder::PanelLauncher<T>;
+  using Strips = householder::StripReflectors<T>;
+  using Applying = householder::Applying;
   static constexpr int kBlock = householder::kMostReflectors<T>;
   using WidePanels =
       householder::WidePanelLauncher<T, Tiling<sizeof(T) == 4 ? 256 : 128, kBlock, 16, 16>>;
+
+  // Half as many columns, of twice as many rows.
+  using TallPanels =
+      householder::WidePanelLauncher<T, Tiling<sizeof(T) == 4 ? 512 : 256, kBlock / 2, 16, 16>>;
 
  public:
   BlockedQr(const Householder& problem, void* workspace)
@@ -66,6 +75,11 @@ class BlockedQr {
   void compute(const Householder::Buffers& buffers, Stream stream) {
     const auto a = Matrices<const T>::compact(buffers.a, p_.rows, p_.cols);
     const auto q = Matrices<T>::compact(buffers.q, p_.rows, p_.q_cols);
+    // Reflectors that are given may have entries of any size.
+    short_from_ = round_up(p_.reflectors, kBlock);
+    if (factors())
+      short_from_ = smaller(short_from_,
+                            round_up(larger<std::int64_t>(0, p_.rows - Strips::kFewRows), kBlock));
     NvtxRange phase("scaling");
     elementwise(p_.batch, 1, cleared_.stride, SetDiagonal<std::uint64_t>{cleared_}, stream);
     if (!factors()) {
@@ -127,7 +141,32 @@ class BlockedQr {
             compact.from(first, first),
             tau.from(0, first),
             projections_.from(0, first),
-            scratch_};
+            scratch_,
+            0,
+            column_bound()};
+  }
+
+  // The same for columns of length one.
+  householder::BlockReflector<T> for_q(householder::BlockReflector<T> block) const {
+    if (factors()) block.bound = 0;
+    return block;
+  }
+
+  // With more rows, so loose a bound would cost the products bits.
+  int column_bound() const {
+    if (!factors() || p_.rows > 16384) return gemm::kUnbounded;
+    return householder::ColumnSizes<T>::kTarget + 1 +
+           ceil_div<int>(std::bit_width(static_cast<unsigned>(p_.rows - 1)), 2);
+  }
+
+  // Those from `first` to before `end`. Their triangles stay for Q likewise.
+  Strips strips(std::int64_t first, std::int64_t end) const {
+    return {p_.batch,
+            static_cast<int>(p_.rows - first),
+            static_cast<int>(smaller(end, p_.reflectors) - first),
+            work_.from(first, first),
+            tau_.from(0, first),
+            projections_.from(0, first)};
   }
 
   householder::Panel<T> panel(std::int64_t first, int cols) const {
@@ -148,26 +187,57 @@ class BlockedQr {
     const NvtxRange range("panel");
     const householder::Panel<T> whole = block_panel(first);
     const std::int64_t end = first + whole.cols;
-    if (WidePanels::suits(whole, current_device())) return WidePanels::factor(whole, stream);
-    for (std::int64_t k = first; k < end; k += householder::kQrPanel) {
-      const householder::BlockReflector<T> narrow =
-          reflectors(work_, tau_, k, householder::kQrPanel);
+    const bool in_strips = first >= short_from_;
+    const auto form_triangles = [&](std::int64_t from, std::int64_t to) {
+      if (in_strips && (to < p_.cols || p_.q_cols > 0)) strips(from, to).form_triangles(stream);
+    };
+    if (WidePanels::suits(whole, current_device())) {
+      WidePanels::factor(whole, stream);
+      return form_triangles(first, end);
+    }
+    const bool tall = !in_strips && suits_tall_panels(first);
+    const int width = tall ? kBlock / 2 : householder::kQrPanel;
+    for (std::int64_t k = first; k < end; k += width) {
+      householder::BlockReflector<T> narrow = reflectors(work_, tau_, k, width);
+      if (const int held = held_by_block(first)) {
+        narrow.scratch = scratch_part(true);
+        narrow.reserved = current_device().multiprocessors - held;
+      }
       const std::int64_t next = k + narrow.count;
-      Panels::factor(panel(k, narrow.count), stream);
-      if (next < end)
+      if (in_strips && k > first) {
+        strips(first, k).apply(Applying::kAdjoint, work_.from(first, k), narrow.count, stream);
+      }
+      (tall ? TallPanels::factor : Panels::factor)(panel(k, narrow.count), stream);
+      form_triangles(k, next);
+      if (!in_strips && next < end)
         narrow.reduce_neighbours(work_.from(k, next), end - next, Precision::kFull, stream);
     }
   }
 
+  bool suits_tall_panels(std::int64_t first) const {
+    return TallPanels::suits(panel(first, places_before(p_.reflectors, first, kBlock / 2)),
+                             current_device());
+  }
+
   // The multiprocessors that the block from `first` holds, or 0 unless it leaves half of them idle.
-  // Only a wide panel counts: it needs no products, and so leaves their workspace to other work.
+  // Narrow panels do not count: their cooperative launches would wait for the other work.
   int held_by_block(std::int64_t first) const {
     const Device& device = current_device();
     if (first >= p_.reflectors || device.partial) return 0;  // The side stream is the whole card's.
-    const std::int64_t held = p_.batch * WidePanels::blocks(p_.rows - first);
-    const bool few =
-        2 * held <= device.multiprocessors && WidePanels::suits(block_panel(first), device);
-    return few ? static_cast<int>(held) : 0;
+    const std::int64_t rows = p_.rows - first;
+    const std::int64_t blocks =
+        WidePanels::suits(block_panel(first), device)     ? WidePanels::blocks(rows)
+        : first < short_from_ && suits_tall_panels(first) ? TallPanels::blocks(rows)
+                                                          : 0;
+    return 2 * p_.batch * blocks <= device.multiprocessors ? static_cast<int>(p_.batch * blocks)
+                                                           : 0;
+  }
+
+  // The product between two tall panels may run beside others, and so has a part of its own.
+  Matrices<T> scratch_part(bool of_panels) const {
+    const std::int64_t part = scratch_.batch_stride / 4 / Pack<T>::kSize * Pack<T>::kSize;
+    if (of_panels) return {scratch_.data, 0, part};
+    return {scratch_.data + p_.batch * part, 0, scratch_.batch_stride - part};
   }
 
   // Of `cols` columns from row `first` down, for each multiprocessor.
@@ -178,7 +248,7 @@ class BlockedQr {
 
   // Forwards, a square Q costs half as much again, which pays while the blocks hide it.
   bool forms_q_alongside() const {
-    return p_.q_cols == p_.rows && held_by_block(kBlock) > 0 &&
+    return p_.q_cols == p_.rows && short_from_ > 0 && held_by_block(kBlock) > 0 &&
            bytes_each(0, p_.rows) <= current_device().tuning->qr.most_q_alongside_each;
   }
 
@@ -186,7 +256,7 @@ class BlockedQr {
   void factor(Matrices<T> q_adjoint, Stream stream) const {
     const auto& limits = current_device().tuning->qr;
     factor_block(0, stream);
-    for (std::int64_t first = 0; first < p_.reflectors; first += kBlock) {
+    for (std::int64_t first = 0; first < short_from_; first += kBlock) {
       householder::BlockReflector<T> block = reflectors(work_, tau_, first, kBlock);
       const std::int64_t end = first + block.count;
       const int held = held_by_block(end);
@@ -210,27 +280,51 @@ class BlockedQr {
           block.reduce(work_.from(first, far), p_.cols - far, projections_.from(0, far),
                        update_precision(), side);
         if (q_adjoint.data)
-          block.reduce(q_adjoint.from(first, 0), p_.rows, q_weights_, Precision::kFull, side);
+          for_q(block).reduce(q_adjoint.from(first, 0), p_.rows, q_weights_, Precision::kFull,
+                              side);
       };
       if (held > 0 && (looks_ahead || q_adjoint.data)) {
         block.reserved = held;
+        block.scratch = scratch_part(false);
         fork_join(stream, go_on, catch_up);
       } else {
         catch_up(stream);
         go_on();
       }
     }
+    if (short_from_ < p_.reflectors) factor_short_blocks(q_adjoint, stream);
+  }
+
+  // The first of them has been factored.
+  void factor_short_blocks(Matrices<T> q_adjoint, Stream stream) const {
+    for (std::int64_t first = short_from_; first < p_.reflectors; first += kBlock) {
+      const std::int64_t end = smaller(first + kBlock, p_.reflectors);
+      if (end < p_.cols) {
+        strips(first, end).apply(Applying::kAdjoint, work_.from(first, end), p_.cols - end, stream);
+      }
+      if (end < p_.reflectors) factor_block(end, stream);
+    }
+    if (!q_adjoint.data) return;
+    strips(short_from_, p_.reflectors)
+        .apply(Applying::kAdjoint, q_adjoint.from(short_from_, 0), p_.rows, stream);
   }
 
   // Backwards, so that each block meets only the corner of Q that it changes.
   void form_q(Matrices<const T> compact, Matrices<const T> tau, Matrices<T> q,
               Stream stream) const {
-    elementwise(p_.batch, p_.rows, p_.q_cols, SetDiagonal<T>{q, T{1}}, stream);
-    for (std::int64_t end = round_up(p_.reflectors, kBlock); end > 0; end -= kBlock) {
+    const bool has_short = short_from_ < p_.reflectors;
+    if (short_from_ > 0 || !has_short)
+      elementwise(p_.batch, p_.rows, p_.q_cols, SetDiagonal<T>{q, T{1}}, stream);
+    if (has_short) {
+      strips(short_from_, p_.reflectors)
+          .apply(Applying::kQToIdentity, q.from(short_from_, short_from_), p_.q_cols - short_from_,
+                 stream);
+    }
+    for (std::int64_t end = short_from_; end > 0; end -= kBlock) {
       const std::int64_t first = end - kBlock;
       const householder::BlockReflector<T> block = reflectors(compact, tau, first, kBlock);
       if (!factors()) block.compute_gram(stream);
-      block.apply(q.from(first, first), p_.q_cols - first, q_weights_, stream);
+      for_q(block).apply(q.from(first, first), p_.q_cols - first, q_weights_, stream);
     }
   }
 
@@ -246,6 +340,7 @@ class BlockedQr {
   Matrices<T> tau_, projections_, q_weights_, scratch_, work_;
   OrientedResult<T> r_, q_;
   bool weighs_in_r_ = false;
+  std::int64_t short_from_ = 0;  // the first block whose rows are few enough for strips
 };
 
 }  // namespace jaxlinalg::cuda::qr

@@ -37,7 +37,7 @@ constexpr auto table() {
     return tiled<T, Tiling<4, 4, 1, 1>, Tiling<8, 8, 1, 1>, Tiling<16, 16, 1, 4>,
                  Tiling<32, 8, 4, 2>, Tiling<32, 32, 2, 8>, Tiling<128, 8, 8, 4>,
                  Tiling<64, 64, 4, 16, 8>, Tiling<128, 32, 8, 8>, Tiling<32, 128, 2, 32>,
-                 Tiling<128, 128, 8, 16, 2>>(
+                 Tiling<256, 16, 16, 4>, Tiling<256, 32, 16, 8, 3>, Tiling<128, 128, 8, 16, 2>>(
         register_route<T, Tiling<192, 192, 8, 32>>().when(nearly_square_or_few),
         register_route<T, Tiling<224, 224, 8, 32>>().when(nearly_square_and_many));
   } else if constexpr (sizeof(T) == 8) {

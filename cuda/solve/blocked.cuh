@@ -32,46 +32,11 @@ __global__ void __launch_bounds__(kMendingWarps* kWarp) mend_vectors(System<T> s
     solve_with_wide_range<kWarp>(s, matrix, vector);
 }
 
-// The product for very few vectors, which would leave the tensor cores' tiles empty and few. A
-// block takes 32 entries of one vector, with eight threads for each.
 template <class T>
-struct VectorUpdate {
-  static constexpr int kMostVectors = 4, kParts = 8;
-  gemm::Factor<T> coupling;
-  Matrices<T> found, rest;
-  bool left, accumulate;
-  int vectors, count, depth;
-};
-
-template <class T>
-__global__ void __launch_bounds__(VectorUpdate<T>::kParts* kWarp)
-    update_vectors(VectorUpdate<T> u) {
-  constexpr int kParts = VectorUpdate<T>::kParts;
-  auto& parts = *reinterpret_cast<T(*)[kParts][kWarp + 1]>(shared_memory());
-  const unsigned runs = ceil_div(u.count, kWarp), layer = blockIdx.x / runs;
-  const int matrix = layer / u.vectors, vector = layer % u.vectors, top = blockIdx.x % runs * kWarp;
-  const auto entry = [&](Matrices<T> x, int i) -> T& {
-    return u.left ? x(matrix, i, vector) : x(matrix, vector, i);
-  };
-  const bool along_rows = u.coupling.adjoint != u.left;
-  const int own = along_rows ? threadIdx.x / kParts : threadIdx.x % kWarp;
-  const int part = along_rows ? threadIdx.x % kParts : threadIdx.x / kWarp;
-  const int i = smaller(top + own, u.count - 1);
-  await_earlier_kernels();
-  T sum{};
-#pragma unroll 16
-  for (int j = part; j < u.depth; j += kParts) {
-    const T a = u.coupling.matrices(matrix, along_rows ? i : j, along_rows ? j : i);
-    sum = fma(select(u.coupling.adjoint, conj(a), a), entry(u.found, j), sum);
-  }
-  parts[part][own] = sum;
-  sync_block();
-  if (threadIdx.x >= places_before(u.count, top, kWarp)) return;
-  sum = T{};
-#pragma unroll
-  for (const auto& row : parts) sum = sum + row[threadIdx.x];
-  T& target = entry(u.rest, top + threadIdx.x);
-  target = u.accumulate ? target - sum : -sum;
+void mend(const System<T>& s, Stream stream) {
+  launch<mend_vectors<T>>(
+      {s.batch * ceil_div(s.vectors, kMendingWarps), kMendingWarps * kWarp, 0, Start::kEarly},
+      stream, s);
 }
 
 // Unless the right-hand sides are in `x`, the updates add up there on their own, sparing a copy.
@@ -98,15 +63,6 @@ void substitute_by_blocks(const System<T>& s, bool forward, Real<T> before, Real
     const bool along_rows = forward != s.upper, accumulate = step > 0 || in_place;
     const gemm::Factor<T> coupling{along_rows ? s.a.from(rest, first) : s.a.from(first, rest),
                                    along_rows != s.left};
-    if (s.vectors <= VectorUpdate<T>::kMostVectors) {
-      constexpr int kParts = VectorUpdate<T>::kParts;
-      launch<update_vectors<T>>({s.batch * s.vectors * ceil_div(count, kWarp), kParts * kWarp,
-                                 sizeof(T[kParts][kWarp + 1]), Start::kEarly},
-                                stream,
-                                VectorUpdate<T>{coupling, found, s.x_from(rest), s.left, accumulate,
-                                                static_cast<int>(s.vectors), count, size});
-      continue;
-    }
     const gemm::Factor<T> vectors{found};
     multiply(gemm::Product<T>{s.batch, s.left ? count : s.vectors, s.left ? s.vectors : count, size,
                               s.left ? coupling : vectors, s.left ? vectors : coupling,
@@ -133,9 +89,7 @@ void solve_by_blocks(const Task<TriangularSolve>& task, Stream stream) {
     elementwise(s.batch, s.left ? count : s.vectors, s.left ? s.vectors : count,
                 Rescale<T>{s.x_from(s.backward ? kBlock : 0), 1 / kGain}, stream);
   }
-  launch<mend_vectors<T>>(
-      {s.batch * ceil_div(s.vectors, kMendingWarps), kMendingWarps * kWarp, 0, Start::kEarly},
-      stream, s);
+  mend(s, stream);
 }
 
 template <class T>

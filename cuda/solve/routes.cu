@@ -2,6 +2,7 @@
 #include <array>
 
 #include "cuda/solve/blocked.cuh"
+#include "cuda/solve/pipelined.cuh"
 #include "cuda/solve/pullback.cuh"
 #include "cuda/solve/registers.cuh"
 
@@ -11,7 +12,7 @@ namespace {
 template <class T, int... kSizes>
 constexpr auto with_registers() {
   return std::array{register_solve_route<T, kSizes>()..., strip_solve_route<T>(),
-                    blocked_solve_route<T>()};
+                    pipelined_solve_route<T>(), blocked_solve_route<T>()};
 }
 
 // A vector takes at most 64 registers.

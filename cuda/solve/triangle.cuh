@@ -6,6 +6,22 @@
 
 namespace jaxlinalg::cuda::solve {
 
+// A pivot out of range gives NaN.
+template <class T>
+JAXLINALG_INLINE T invert_pivot(T pivot, bool unit) {
+  using Range = SubstitutionRange<Real<T>>;
+  const int size = magnitude(pivot), least = high_word(Range::kLeastPivot);
+  T inverse;
+  if constexpr (RealScalar<T>) {
+    inverse = reciprocal(pivot);
+  } else {
+    const Real<T> factor = Scale<Real<T>>::to(0, size).factor();
+    inverse = reciprocal(pivot * factor) * factor;
+  }
+  const bool in_range = within(size - least, high_word(Range::kMostPivot) - least);
+  return select(in_range && !unit, inverse, unit ? from_real<T>(1) : not_a_number<T>());
+}
+
 // Row after row, each a whole number of packs. Nothing beyond the size in use is read.
 template <class T, int kSize>
 class alignas(16) SharedTriangle {
@@ -26,20 +42,9 @@ class alignas(16) SharedTriangle {
     });
   }
 
-  // Must be done for each row before a substitution. A pivot out of range becomes NaN.
+  // Must be done for each row before a substitution.
   JAXLINALG_INLINE void invert_diagonal(int row, bool unit = false) {
-    using Range = SubstitutionRange<Real<T>>;
-    T& entry = (*this)(row, row);
-    const int size = magnitude(entry), least = high_word(Range::kLeastPivot);
-    T inverse;
-    if constexpr (RealScalar<T>) {
-      inverse = reciprocal(entry);
-    } else {
-      const Real<T> factor = Scale<Real<T>>::to(0, size).factor();
-      inverse = reciprocal(entry * factor) * factor;
-    }
-    const bool in_range = within(size - least, high_word(Range::kMostPivot) - least);
-    entry = select(in_range && !unit, inverse, unit ? from_real<T>(1) : not_a_number<T>());
+    (*this)(row, row) = invert_pivot((*this)(row, row), unit);
   }
 
   // y = L^-1 y, for the first n entries. Returns the one found last.

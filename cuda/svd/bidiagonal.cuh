@@ -7,16 +7,15 @@
 #pragma once
 
 #include "cuda/common/lanes.cuh"
-#include "cuda/common/matrices.cuh"
 #include "cuda/householder/reflection.cuh"
+#include "cuda/svd/remainder.cuh"
 
 namespace jaxlinalg::cuda::svd {
 
 constexpr int kMostReducingThreads = 512;
 
-// Indices count from the corner of what is left.
 template <class T>
-struct Bidiagonalization {
+struct Bidiagonalization : Remainder<T> {
   // A row's entries of the left reflector, of tau A v for the right one, and of the next column.
   struct alignas(16) RowScalars {
     T u, x, next;
@@ -24,12 +23,6 @@ struct Bidiagonalization {
 
   // The vectors that blocks hand each other, before the rows of partial sums.
   enum Line { kPivotRow, kWeights, kTail, kPartials };
-
-  std::int64_t batch;
-  int size, steps;
-  Matrices<T> a;  // zero beyond `size`, to whole packs. Row k gets reflector k beyond entry k + 1.
-  Matrices<T> tau;
-  Matrices<Real<T>> bidiagonal;  // a row for the off-diagonal, and one for the diagonal
 
   Matrices<int> arrivals;
   Matrices<T> lines;          // one row
@@ -42,8 +35,8 @@ struct Bidiagonalization {
   bool stages = false;  // whether shared memory has the row scalars and the vectors in use
   int cached_rows = 0;
 
-  __host__ __device__ int width() const { return round_up(size, Pack<T>::kSize); }
-  __host__ __device__ int block_rows() const { return ceil_div(size, blocks); }
+  __host__ __device__ int width() const { return round_up(this->size, Pack<T>::kSize); }
+  __host__ __device__ int block_rows() const { return ceil_div(this->size, blocks); }
 
   // A block's rows of partial sums hold at most this many entries.
   __host__ __device__ int partial_entries(int threads) const {
@@ -266,7 +259,7 @@ class Bidiagonalizer {
     const householder::Reflection<T> h(alpha, p_.blocks == 1
                                                   ? total(shared().squares, warps())
                                                   : total(&p_.squares(matrix_, 0, 0), p_.blocks));
-    if (block_ == 0 && threadIdx.x == 0) set_bidiagonal(1, k, h.beta);
+    if (block_ == 0 && threadIdx.x == 0) p_.set_bidiagonal(matrix_, 1, k, h.beta);
     sync_block();
     if (split.way > 0) return h.to_vector;
 #pragma unroll 4
@@ -309,7 +302,7 @@ class Bidiagonalizer {
     const T weights_v = fma(g.to_vector, total(shared().crosses, warps()), pivot_weight);
     if (block_ == 0 && threadIdx.x == 0) {
       p_.tau(matrix_, 0, k) = g.tau;
-      set_bidiagonal(0, k, g.beta);
+      p_.set_bidiagonal(matrix_, 0, k, g.beta);
     }
     // Each block stores a part of the reflector, in the row that is now finished.
     for (int j = pivot + 1 + block_ * blockDim.x + threadIdx.x; j < p_.size;
@@ -352,11 +345,6 @@ class Bidiagonalizer {
     return sum;
   }
 
-  // Divide and conquer squares differences of its entries, so it gets none that is all but zero.
-  JAXLINALG_INLINE void set_bidiagonal(int which, int k, R value) const {
-    p_.bidiagonal(matrix_, which, k) = fabs(value) < Limits<R>::kSafeSquare ? 0 : value;
-  }
-
   const Problem& p_;
   const std::int64_t matrix_;
   const int block_, rows_, uncached_, width_;
@@ -372,7 +360,7 @@ __global__ void __launch_bounds__(kMostReducingThreads) bidiagonalize(Bidiagonal
 #pragma unroll 1
   for (std::int64_t matrix = blockIdx.x / p.blocks; matrix < p.batch;
        matrix += gridDim.x / p.blocks)
-    Bidiagonalizer<T>(p, matrix).run();
+    if (!p.skips(matrix)) Bidiagonalizer<T>(p, matrix).run();
 }
 
 }  // namespace jaxlinalg::cuda::svd

@@ -2,9 +2,12 @@
 // bidiagonal matrix, divide and conquer, and the back-transform by blocks of reflectors.
 #pragma once
 
+#include <utility>
+
 #include "cuda/common/mirror.cuh"
 #include "cuda/common/nvtx.h"
 #include "cuda/svd/bidiagonal.cuh"
+#include "cuda/svd/grid_reduction.cuh"
 #include "cuda/svd/right_vectors.cuh"
 #include "cuda/tridiagonal/reduced_problem.cuh"
 
@@ -18,17 +21,23 @@ class Reduction {
   static constexpr std::int64_t kLeastBlockBytes = 32 << 10;
 
  public:
-  Reduction(std::int64_t batch, int n, BumpAllocator& allocator) : p_{batch, n} {
+  // All but its results lie in the memory that `allocator` hands out next.
+  Reduction(std::int64_t batch, int n, BumpAllocator& allocator)
+      : borrowed(allocator), p_{{batch, n}} {
     p_.a = allocator.take<T>(n, n);
     p_.tau = allocator.take<T>(1, n);
     p_.bidiagonal = allocator.take<Real<T>>(2, n);
+    borrowed = allocator;
+    slots_ = borrowed.take<T>(4, GridReduction<T>::slot_room(n));
     const int blocks = most_blocks(n);
-    p_.lines = allocator.take<T>(
+    p_.lines = borrowed.take<T>(
         1, Problem::kPartials * p_.width() + blocks * p_.partial_entries(kMostReducingThreads));
-    p_.squares = allocator.take<Real<T>>(1, blocks);
-    p_.head = allocator.take<T>(1, 1);
-    p_.scalars = allocator.take<typename Problem::RowScalars>(1, n + blocks);
+    p_.squares = borrowed.take<Real<T>>(1, blocks);
+    p_.head = borrowed.take<T>(1, 1);
+    p_.scalars = borrowed.take<typename Problem::RowScalars>(1, n + blocks);
   }
+
+  BumpAllocator borrowed;
 
   Matrices<T> matrices() const { return p_.a; }
   Matrices<T> tau() const { return p_.tau; }
@@ -36,18 +45,24 @@ class Reduction {
 
   // Each launch partitions what is left afresh. `arrivals` is a counter for each matrix, zero at
   // first.
-  void run(Matrices<int> arrivals, Stream stream) const {
+  void run(Matrices<const int> failed, Matrices<int> arrivals, Stream stream) const {
     Problem p = p_;
+    p.failed = failed;
     p.arrivals = arrivals;
-    while (p.size > 0) {
-      p.steps = p.size <= 96 ? p.size : round_up(p.size / 8, kWarp);
-      const Grid grid = arrange(p);
-      launch<bidiagonalize<T>>(grid, stream, p);
-      if (p.blocks > 1) p.earlier_arrivals += 2 * p.steps * p.blocks;
-      p.size -= p.steps;
-      p.a = p.a.from(p.steps, p.steps);
-      p.tau = p.tau.from(0, p.steps);
-      p.bidiagonal = p.bidiagonal.from(0, p.steps);
+    const auto cycles_at = [&](int size) { return arrange_grid<T>(p.batch, size).cycles; };
+    for (bool cleared = false; p.size > 0; p.advance()) {
+      const auto spread = arrange_grid<T>(p.batch, p.size);
+      if (!spread.launch) {
+        p.steps = smaller(p.size, round_up(p.size / 16 + 1, kWarp));
+        const Grid grid = arrange(p);
+        launch<bidiagonalize<T>>(grid, stream, p);
+        if (p.blocks > 1) p.earlier_arrivals += 2 * p.steps * p.blocks;
+        continue;
+      }
+      if (spread.layout.down * spread.layout.across > 1 && !std::exchange(cleared, true))
+        elementwise(p.batch, 4, slots_.stride, SetDiagonal<T>{slots_}, stream);
+      p.steps = smaller(p.size, spread.steps(p.size, 0, cycles_at));
+      spread.launch(spread.grid, stream, {p, spread.layout, slots_});
     }
   }
 
@@ -84,6 +99,7 @@ class Reduction {
   }
 
   Problem p_;
+  Matrices<T> slots_;
 };
 
 // Leaves room for the sum of all squares.
@@ -117,7 +133,9 @@ class BlockedRightVectors {
         status_{allocator.take<int>(1, Status<T>::kWords)},
         reduction_(batch, n, allocator),
         solver_(batch, n, vectors, allocator.take<Real<T>>(1, n), reduction_.bidiagonal(), status_,
-                allocator) {}
+                allocator) {
+    allocator.pass(reduction_.borrowed);
+  }
 
   // It leaves `w` alone.
   void run(const RightVectors<T>& p, Stream stream) const {
@@ -128,7 +146,7 @@ class BlockedRightVectors {
                 stream);
     elementwise(batch_, n_, a.stride, ScaleAndPad<T>{p.a, a, status_}, stream);
     phase.next("reduction");
-    reduction_.run(status_.arrivals(), stream);
+    reduction_.run(status_.failed(), status_.arrivals(), stream);
 
     phase.next("divide and conquer");
     const auto v = Matrices<T>::compact(p.v, n_, n_);

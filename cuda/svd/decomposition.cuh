@@ -4,13 +4,15 @@
 // so R is diagonal to within those. U is thus orthonormal at any rank, and complete if asked for.
 #pragma once
 
+#include <optional>
+
 #include "core/qr.h"
 #include "core/svd.h"
 #include "cuda/common/nvtx.h"
 #include "cuda/common/scaling.cuh"
+#include "cuda/common/steps.cuh"
 #include "cuda/svd/product.cuh"
 #include "cuda/svd/right_vectors.cuh"
-#include "cuda/svd/steps.cuh"
 
 namespace jaxlinalg::cuda::svd {
 
@@ -47,78 +49,109 @@ struct SignedAdjoint {
   }
 };
 
+// A^T = U S V^H gives A = (V^H)^T S U^T.
+struct TallProblem : Svd {
+  std::int64_t longer = cuda::larger(rows, cols), shorter = cuda::smaller(rows, cols);
+
+  bool is_wide() const { return rows < cols; }
+  bool stores_transposes() const { return is_wide() != column_major; }
+};
+
+// The last steps, and the only ones that write the results' vectors: from V to U and V^H.
+template <class T>
+class LeftVectors {
+ public:
+  LeftVectors(const Svd& problem, BumpAllocator& allocator) : after_v(allocator), p_{problem} {
+    v = take_view<T>(allocator, p_.shorter, p_.shorter);
+    after_v = allocator;
+    const std::int64_t u_cols = p_.vectors == Svd::Vectors::kFull ? p_.longer : p_.shorter;
+    if (u_cols > p_.shorter) own_w_ = take_view<T>(allocator, p_.longer, p_.shorter).data;
+    normalized_ = take_view<T>(allocator, p_.longer, p_.shorter);
+    r_ = View<T>::of(normalized_.data, u_cols, p_.shorter, p_.stores_transposes());
+    orthonormalize_ = {{p_.dtype, Precision::kFull, p_.batch, p_.longer, p_.shorter, u_cols,
+                        p_.stores_transposes()},
+                       allocator};
+  }
+
+  View<T> v;
+  BumpAllocator after_v;  // The earlier steps may use what it hands out.
+
+  // X V lies where its Q will, if they have one size. QR reads a matrix before it writes its Q.
+  T* w(const Svd::Buffers& buffers) const { return own_w_ ? own_w_ : static_cast<T*>(q(buffers)); }
+
+  void run(View<const T> x, bool has_w, const Svd::Buffers& buffers, Stream stream) const {
+    const NvtxRange range("left vectors");
+    if (!has_w) {
+      fill(p_.batch, normalized_, Normalized<T>{x, static_cast<Real<T>*>(buffers.values)}, stream);
+      multiply<T>(p_.batch, {normalized_}, v, View<T>::of(w(buffers), p_.longer, p_.shorter),
+                  stream);
+    }
+    orthonormalize_({w(buffers), q(buffers), r_.data}, stream);
+    fill(p_.batch,
+         View<T>::of(p_.is_wide() ? buffers.u : buffers.vh, p_.shorter, p_.shorter,
+                     p_.stores_transposes()),
+         SignedAdjoint<T>{v, r_}, stream);
+  }
+
+ private:
+  void* q(const Svd::Buffers& buffers) const { return p_.is_wide() ? buffers.vh : buffers.u; }
+
+  const TallProblem p_;
+  T* own_w_ = nullptr;
+  View<T> normalized_, r_;
+  Nested<Qr> orthonormalize_;
+};
+
 // A `Method` takes squares, and tall matrices of up to kMostRows rows. Of those it also gives X V.
 template <class T, class Method>
 class Decomposition {
  public:
   Decomposition(const Svd& problem, void* workspace)
-      : p_(problem),
-        rows_(larger(p_.rows, p_.cols)),
-        cols_(smaller(p_.rows, p_.cols)),
-        first_(workspace, p_.batch),
-        v_(has_vectors() ? take_view<T>(first_, cols_, cols_) : View<T>{}),
-        last_(first_),
-        triangle_(is_too_tall() ? take_view<T>(first_, cols_, cols_) : View<T>{}),
+      : p_{problem},
+        last_(workspace, p_.batch),
+        left_(p_.vectors == Svd::Vectors::kNone ? std::nullopt
+                                                : std::make_optional<LeftVectors<T>>(p_, last_)),
+        first_(left_ ? left_->after_v : last_),
+        triangle_(is_too_tall() ? take_view<T>(first_, p_.shorter, p_.shorter) : View<T>{}),
         second_(first_),
-        method_(p_.batch, static_cast<int>(cols_), has_vectors(), second_) {
-    if (is_too_tall()) {
-      if (is_wide()) transposed_ = take_view<T>(first_, rows_, cols_);
-      triangulate_ = {{p_.dtype, Precision::kFull, p_.batch, rows_, cols_, 0, false}, first_};
-    }
-    if (!has_vectors()) return;
-    const std::int64_t u_cols = p_.vectors == Svd::Vectors::kFull ? rows_ : cols_;
-    w_ = take_view<T>(last_, rows_, cols_);
-    normalized_ = take_view<T>(last_, rows_, cols_);
-    r_ = View<T>::of(normalized_.data, u_cols, cols_, stores_transposes());
-    orthonormalize_ = {
-        {p_.dtype, Precision::kFull, p_.batch, rows_, cols_, u_cols, stores_transposes()}, last_};
+        method_(p_.batch, static_cast<int>(p_.shorter), left_.has_value(), second_) {
+    if (!is_too_tall()) return;
+    if (p_.is_wide()) transposed_ = take_view<T>(first_, p_.longer, p_.shorter);
+    triangulate_ = {{p_.dtype, Precision::kFull, p_.batch, p_.longer, p_.shorter, 0, false},
+                    first_};
   }
 
   std::size_t workspace_per_matrix() const { return most_bytes(first_, second_, last_); }
 
-  // A^T = U S V^H gives A = (V^H)^T S U^T.
   void run(const Svd::Buffers& buffers, Stream stream) const {
-    const auto x = View<const T>::of(buffers.a, rows_, cols_, is_wide());
-    const auto values = static_cast<Real<T>*>(buffers.values);
+    const auto x = View<const T>::of(buffers.a, p_.longer, p_.shorter, p_.is_wide());
     if (is_too_tall()) {
-      if (is_wide()) fill(p_.batch, transposed_, EntryOf<T>{x}, stream);
-      triangulate_({is_wide() ? transposed_.data : x.data, nullptr, triangle_.data}, stream);
+      if (p_.is_wide()) fill(p_.batch, transposed_, EntryOf<T>{x}, stream);
+      triangulate_({p_.is_wide() ? transposed_.data : x.data, nullptr, triangle_.data}, stream);
     }
-    const bool gives_w = rows_ <= Method::kMostRows;
-    method_.run({p_.batch, is_too_tall() ? triangle_ : x, values, v_.data,
-                 gives_w ? w_.data : nullptr, buffers.info},
-                stream);
-    if (!has_vectors()) return;
-
-    const NvtxRange range("left vectors");
-    if (!gives_w) {
-      fill(p_.batch, normalized_, Normalized<T>{x, values}, stream);
-      multiply<T>(p_.batch, {normalized_}, v_, w_, stream);
-    }
-    orthonormalize_({w_.data, is_wide() ? buffers.vh : buffers.u, r_.data}, stream);
-    fill(p_.batch,
-         View<T>::of(is_wide() ? buffers.u : buffers.vh, cols_, cols_, stores_transposes()),
-         SignedAdjoint<T>{v_, r_}, stream);
+    const bool gives_w = left_ && p_.longer <= Method::kMostRows;
+    method_.run(
+        {p_.batch, is_too_tall() ? triangle_ : x, static_cast<Real<T>*>(buffers.values),
+         left_ ? left_->v.data : nullptr, gives_w ? left_->w(buffers) : nullptr, buffers.info},
+        stream);
+    if (left_) left_->run(x, gives_w, buffers, stream);
   }
 
  private:
-  bool has_vectors() const { return p_.vectors != Svd::Vectors::kNone; }
-  bool is_wide() const { return p_.rows < p_.cols; }
-  bool stores_transposes() const { return is_wide() != p_.column_major; }
-
   // Then the method gets the R of X's own QR, which has the same S and V.
-  bool is_too_tall() const { return rows_ > larger<std::int64_t>(cols_, Method::kMostRows); }
+  bool is_too_tall() const {
+    return p_.longer > larger<std::int64_t>(p_.shorter, Method::kMostRows);
+  }
 
-  const Svd p_;
-  const std::int64_t rows_, cols_;
-  BumpAllocator first_;
-  const View<T> v_;
+  const TallProblem p_;
   BumpAllocator last_;
+  const std::optional<LeftVectors<T>> left_;
+  BumpAllocator first_;
   const View<T> triangle_;
   BumpAllocator second_;
   const Method method_;
-  View<T> transposed_, w_, normalized_, r_;
-  Nested<Qr> triangulate_, orthonormalize_;
+  View<T> transposed_;
+  Nested<Qr> triangulate_;
 };
 
 // The reduced SVD in a workspace, as the first step of what follows from it.
@@ -128,21 +161,33 @@ class Factors {
   // What is taken from `allocator` later lies over the decomposition's own workspace.
   template <class Problem>
   Factors(const Problem& p, BumpAllocator& allocator)
-      : u(take_view<T>(allocator, p.rows, smaller(p.rows, p.cols))),
-        vh(take_view<T>(allocator, u.cols, p.cols)),
-        values(take_view<Real<T>>(allocator, 1, u.cols)),
-        own(allocator),
-        decompose_({p.dtype, p.batch, p.rows, p.cols, Svd::Vectors::kReduced, false}, own) {}
+      : values(take_view<Real<T>>(allocator, 1, smaller(p.rows, p.cols))),
+        p_{p.dtype, p.batch, p.rows, p.cols, Svd::Vectors::kReduced, false},
+        own_(allocator),
+        last_steps_(allocator),
+        decompose_(p_, own_) {
+    LeftVectors<T>(p_, last_steps_);
+  }
+
+  // Must follow all else that is taken from `allocator`. The vectors lie over what only the
+  // decomposition's earlier steps use.
+  void place_vectors(BumpAllocator& allocator) {
+    allocator.pass(last_steps_);
+    u = take_view<T>(allocator, p_.rows, values.cols);
+    vh = take_view<T>(allocator, values.cols, p_.cols);
+    allocator.pass(own_);
+  }
 
   void find(const void* a, Stream stream) const {
     decompose_({a, u.data, values.data, vh.data, nullptr}, stream);
   }
 
-  const View<T> u, vh;
   const View<Real<T>> values;
-  BumpAllocator own;
+  View<T> u, vh;
 
  private:
+  const Svd p_;
+  BumpAllocator own_, last_steps_;
   const Nested<Svd> decompose_;
 };
 

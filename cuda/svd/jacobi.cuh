@@ -15,7 +15,7 @@ class Jacobi {
   using R = Real<T>;
   static constexpr int kThreads = kSize / 2 * kLanes, kRows = kSize / kLanes;
   static constexpr int kEntries = kVectors ? 2 * kRows : kRows, kPack = Pack<T>::kSize;
-  static constexpr int kMostSweeps = 40;  // Graded matrices of 64 columns take about 15.
+  static constexpr int kMostSweeps = 40;  // Graded matrices take about 15.
   using Column = T[kEntries];
 
  public:
@@ -201,7 +201,7 @@ class Jacobi {
 };
 
 template <class Solver, class T>
-__global__ void __launch_bounds__(Solver::Team::kBlockThreads)
+__global__ void __launch_bounds__(Solver::Team::kBlockThreads, 512 / Solver::Team::kBlockThreads)
     rotate_columns(RightVectors<T> problem) {
   await_earlier_kernels();
   Solver(problem).run();

@@ -14,7 +14,7 @@ Request<Polar> request(const Polar& p) {
 }
 
 Request<LeastSquares> request(const LeastSquares& p) {
-  const bool tall = p.rows > p.cols && !p.inverts;
+  const bool tall = p.rows >= p.cols && !p.inverts;
   return {p, with_scalar(p.dtype, [&]<class T>(T) { return least_squares_routes<T>(tall); }), 1, 1};
 }
 

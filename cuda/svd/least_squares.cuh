@@ -1,20 +1,20 @@
 // Least squares and the pseudoinverse from the SVD: V S^+ U^H B.
 #pragma once
 
-#include "core/ormqr.h"
 #include "cuda/householder/column_scales.cuh"
 #include "cuda/solve/wide_range.cuh"
 #include "cuda/svd/decomposition.cuh"
+#include "cuda/svd/full_rank.cuh"
 
 namespace jaxlinalg::cuda::svd {
 
 template <class R>
 struct Rank {
   View<const R> values;
-  double rtol, atol;
+  Tolerances tolerances;
 
   JAXLINALG_INLINE std::int32_t operator()(std::int64_t matrix, std::int64_t, std::int64_t) const {
-    const double cutoff = larger(atol, rtol * values(matrix, 0, 0));
+    const double cutoff = tolerances.cutoff(values(matrix, 0, 0));
     std::int32_t low = 0, high = static_cast<std::int32_t>(values.cols);
     while (low < high) {
       const std::int32_t middle = (low + high) / 2;
@@ -89,23 +89,28 @@ template <class T>
 class LeastSquaresFromSvd {
  public:
   LeastSquaresFromSvd(const LeastSquares& problem, void* workspace)
-      : p_(problem), allocator_(workspace, p_.batch), svd_(p_, allocator_) {
-    const std::int64_t k = svd_.u.cols;
+      : LeastSquaresFromSvd(problem, BumpAllocator(workspace, problem.batch)) {}
+
+  LeastSquaresFromSvd(const LeastSquares& problem, const BumpAllocator& allocator)
+      : p_(problem), allocator_(allocator), svd_(p_, allocator_) {
+    const std::int64_t k = svd_.values.cols;
     scales_ = !is_tiny_product(p_.cols, p_.vectors, k) ||
               (!p_.inverts && !is_tiny_product(k, p_.vectors, p_.rows));
     ranks_ = take_view<std::int32_t>(allocator_, 1, 1);
     projections_ = take_view<T>(allocator_, k, p_.vectors);
-    if (p_.inverts || !scales_) return;
-    sizes_.words = allocator_.take<int>(1, 1 + p_.vectors);
-    scaled_b_ = take_view<T>(allocator_, p_.rows, p_.vectors);
+    if (!p_.inverts && scales_) {
+      sizes_.words = allocator_.take<int>(1, 1 + p_.vectors);
+      scaled_b_ = take_view<T>(allocator_, p_.rows, p_.vectors);
+    }
+    svd_.place_vectors(allocator_);
   }
 
-  std::size_t workspace_per_matrix() const { return most_bytes(allocator_, svd_.own); }
+  std::size_t workspace_per_matrix() const { return allocator_.bytes_per_matrix(); }
 
   void run(const LeastSquares::Buffers& buffers, Stream stream) const {
     svd_.find(buffers.a, stream);
     const auto ranks = buffers.rank ? View<std::int32_t>::of(buffers.rank, 1, 1) : ranks_;
-    fill(p_.batch, ranks, Rank<Real<T>>{svd_.values, p_.rtol, p_.atol}, stream);
+    fill(p_.batch, ranks, Rank<Real<T>>{svd_.values, {p_.rtol, p_.atol}}, stream);
     const Units<T> units{svd_.values, ranks.data, scales_, sizes_};
     Operand<T> projections{svd_.u, true};
     if (!p_.inverts) {
@@ -132,62 +137,11 @@ class LeastSquaresFromSvd {
 
   const LeastSquares p_;
   BumpAllocator allocator_;
-  const Factors<T> svd_;
+  Factors<T> svd_;
   bool scales_;
   View<std::int32_t> ranks_;
   View<T> projections_, scaled_b_;
   householder::ColumnSizes<T> sizes_;
-};
-
-template <class T>
-struct UpperTriangle {
-  View<const T> h;
-
-  JAXLINALG_INLINE T operator()(std::int64_t matrix, std::int64_t i, std::int64_t j) const {
-    return i <= j ? h(matrix, i, j) : T{};
-  }
-};
-
-// A tall system has the solution of the square one R X = Q^H B, and Q need not be formed.
-template <class T>
-class TallLeastSquares {
- public:
-  TallLeastSquares(const LeastSquares& problem, void* workspace)
-      : p_(problem),
-        first_(workspace, p_.batch),
-        r_(take_view<T>(first_, p_.cols, p_.cols)),
-        c_(take_view<T>(first_, p_.cols, p_.vectors)),
-        last_(first_),
-        h_(take_view<T>(first_, p_.rows, p_.cols)),
-        tau_(take_view<T>(first_, 1, p_.cols)),
-        second_(first_),
-        reflected_(take_view<T>(second_, p_.rows, p_.vectors)),
-        factor_({p_.dtype, Precision::kFull, p_.batch, p_.rows, p_.cols, false}, first_),
-        reflect_({p_.dtype, p_.batch, p_.rows, p_.cols, p_.cols, p_.vectors, true, true}, second_),
-        solve_({p_.dtype, p_.batch, p_.cols, p_.cols, p_.vectors, false, p_.rtol, p_.atol}, last_) {
-  }
-
-  std::size_t workspace_per_matrix() const { return most_bytes(first_, second_, last_); }
-
-  void run(const LeastSquares::Buffers& buffers, Stream stream) const {
-    factor_({buffers.a, h_.data, tau_.data}, stream);
-    reflect_({h_.data, tau_.data, buffers.b, reflected_.data}, stream);
-    fill(p_.batch, r_, UpperTriangle<T>{h_}, stream);
-    fill(p_.batch, c_, EntryOf<T>{reflected_}, stream);
-    solve_({r_.data, c_.data, buffers.x, buffers.rank}, stream);
-  }
-
- private:
-  const LeastSquares p_;
-  BumpAllocator first_;
-  const View<T> r_, c_;
-  BumpAllocator last_;
-  const View<T> h_, tau_;
-  BumpAllocator second_;
-  const View<T> reflected_;
-  const Nested<Geqrf> factor_;
-  const Nested<Ormqr> reflect_;
-  const Nested<LeastSquares> solve_;
 };
 
 }  // namespace jaxlinalg::cuda::svd

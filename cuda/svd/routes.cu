@@ -3,9 +3,9 @@
 
 #include "cuda/svd/blocked.cuh"
 #include "cuda/svd/jacobi.cuh"
-#include "cuda/svd/least_squares.cuh"
 #include "cuda/svd/polar.cuh"
 #include "cuda/svd/routes.h"
+#include "cuda/svd/tall_least_squares.cuh"
 
 namespace jaxlinalg::cuda::svd {
 namespace {
@@ -18,27 +18,13 @@ constexpr Route<Svd> jacobi_route() {
                                                                                     kSize);
 }
 
-template <class T, int... kSizes>
-constexpr auto with_jacobi() {
-  return std::array{jacobi_route<T, kSizes>()...,
-                    planned_route<Svd, Decomposition<T, BlockedRightVectors<T>>>("blocked")};
-}
-
-// All fit in 99 KB of shared memory.
-template <class T>
-constexpr auto table() {
-  if constexpr (sizeof(T) == 16) {
-    return with_jacobi<T, 4, 8, 16, 32>();
-  } else {
-    return with_jacobi<T, 4, 8, 16, 32, 64>();
-  }
-}
-
 }  // namespace
 
 template <class T>
 std::span<const Route<Svd>> routes() {
-  static constexpr auto kRoutes = table<T>();
+  static constexpr std::array kRoutes{
+      jacobi_route<T, 4>(), jacobi_route<T, 8>(), jacobi_route<T, 16>(), jacobi_route<T, 32>(),
+      planned_route<Svd, Decomposition<T, BlockedRightVectors<T>>>("blocked")};
   return kRoutes;
 }
 

@@ -32,7 +32,7 @@ struct View {
 
 template <class T, class Entry>
 struct Filling {
-  static constexpr int kThreads = 256;
+  static constexpr int kThreads = 256, kEach = 4;
   T* target;
   std::int64_t entries, rows, cols;  // as stored
   bool transposed;
@@ -41,12 +41,24 @@ struct Filling {
 
 template <class T, class Entry>
 __global__ void __launch_bounds__(Filling<T, Entry>::kThreads) fill_entries(Filling<T, Entry> p) {
+  constexpr int kThreads = Filling<T, Entry>::kThreads, kEach = Filling<T, Entry>::kEach;
   await_earlier_kernels();
-  const std::uint64_t index = std::uint64_t{blockIdx.x} * p.kThreads + threadIdx.x;
-  if (index >= p.entries) return;
-  const std::uint64_t line = index / p.cols, matrix = line / p.rows;
-  const std::int64_t row = line - matrix * p.rows, col = index - line * p.cols;
-  p.target[index] = p.entry(matrix, p.transposed ? col : row, p.transposed ? row : col);
+  const std::uint64_t first = std::uint64_t{blockIdx.x} * (kEach * kThreads) + threadIdx.x;
+  T entries[kEach];
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    const std::uint64_t index = first + i * kThreads;
+    if (index >= p.entries) break;
+    const bool narrow = p.entries >> 32 == 0;  // Such divisions cost a fifth.
+    const std::uint64_t line = narrow ? unsigned(index) / unsigned(p.cols) : index / p.cols;
+    const std::uint64_t matrix = narrow ? unsigned(line) / unsigned(p.rows) : line / p.rows;
+    const std::int64_t row = line - matrix * p.rows, col = index - line * p.cols;
+    entries[i] = p.entry(matrix, p.transposed ? col : row, p.transposed ? row : col);
+  }
+#pragma unroll
+  for (int i = 0; i < kEach; ++i) {
+    if (first + i * kThreads < p.entries) p.target[first + i * kThreads] = entries[i];
+  }
 }
 
 // Sets target(matrix, i, j) to entry(matrix, i, j).
@@ -56,8 +68,8 @@ void fill(std::int64_t batch, View<T> target, const Entry& entry, Stream stream)
   if (transposed) target = target.transposed();
   const Filling<T, Entry> p{
       target.data, batch * target.rows * target.cols, target.rows, target.cols, transposed, entry};
-  launch<fill_entries<T, Entry>>({ceil_div(p.entries, p.kThreads), p.kThreads, 0, Start::kEarly},
-                                 stream, p);
+  launch<fill_entries<T, Entry>>(
+      {ceil_div(p.entries, p.kEach * p.kThreads), p.kThreads, 0, Start::kEarly}, stream, p);
 }
 
 // Compact batches, cut from a workspace.

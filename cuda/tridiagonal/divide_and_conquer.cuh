@@ -96,6 +96,8 @@ class DivideAndConquer {
                 stream);
   }
 
+  static gemm::Factor<R> orthogonal(Matrices<R> m) { return gemm::Factor<R>{m}.within(0); }
+
   // Each half of a node's rows is that half's eigenvectors times its rows of the combinations.
   void combine(const Level<R, kOf>& level, int depth, Matrices<R> eigenvectors,
                Stream stream) const {
@@ -106,24 +108,15 @@ class DivideAndConquer {
       const auto by_halves = [&](Matrices<R> m) {
         return Matrices<R>{m.data, m.stride, half * m.stride};
       };
-      return gemm::multiply(gemm::Product<R>{batch_ << (depth + 1),
-                                             half,
-                                             width,
-                                             half,
-                                             {by_halves(left)},
-                                             {by_halves(right)},
-                                             by_halves(vectors(depth))},
-                            stream);
+      return gemm::multiply(
+          gemm::Product<R>{batch_ << (depth + 1), half, width, half, orthogonal(by_halves(left)),
+                           orthogonal(by_halves(right)), by_halves(vectors(depth))},
+          stream);
     }
     for (const int top : {0, half}) {
       const int rows = smaller(half, level.n - top);
-      gemm::multiply(gemm::Product<R>{batch_,
-                                      rows,
-                                      level.n,
-                                      rows,
-                                      {left.from(top, 0)},
-                                      {right.from(top, 0)},
-                                      eigenvectors.from(top, 0)},
+      gemm::multiply(gemm::Product<R>{batch_, rows, level.n, rows, orthogonal(left.from(top, 0)),
+                                      orthogonal(right.from(top, 0)), eigenvectors.from(top, 0)},
                      stream);
     }
   }

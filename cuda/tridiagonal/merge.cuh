@@ -85,7 +85,8 @@ struct Deflation {
     const R spread = gap * entry.z * quick_reciprocal(tolerance);
     entry.run_mass = mass;
     if (count > 0 && spread * spread * mass <= joined * joined) {
-      const R shift = gap * (square * quick_reciprocal(joined));
+      // A share above one, by rounding, would make a singular value negative.
+      const R shift = gap * smaller(square * quick_reciprocal(joined), R(1));
       entry.value -= shift;
       position += shift;
       mass = joined;

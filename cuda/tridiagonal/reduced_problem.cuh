@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/householder/block_reflector.cuh"
+#include "cuda/householder/strips.h"
 #include "cuda/tridiagonal/divide_and_conquer.cuh"
 #include "cuda/tridiagonal/status.cuh"
 
@@ -47,11 +48,26 @@ class ReducedProblem {
     const Matrices<T> scratch{
         reinterpret_cast<T*>(spare.data), 0,
         static_cast<std::int64_t>(spare.batch_stride * sizeof(R) / sizeof(T))};
-    for (int first = round_up(n_ - band, kBlock) - kBlock; first >= 0; first -= kBlock) {
+    using Strips = householder::StripReflectors<T>;
+    const int last = round_up(larger(0, n_ - band - Strips::most_rows(batch_, n_)), kBlock);
+    if (const int rows = n_ - band - last; rows > 0) {
+      const Strips strips{batch_,  rows, rows, a.from(last + band, last), tau.from(0, last),
+                          weights_};
+      strips.form_triangles(stream);
+      strips.apply(householder::Applying::kQ, vectors.from(last + band, 0), n_, stream);
+    }
+    for (int first = smaller(last, round_up(n_ - band, kBlock)) - kBlock; first >= 0;
+         first -= kBlock) {
       const int rows = n_ - band - first;
-      const householder::BlockReflector<T> block{
-          batch_, rows,   smaller(rows, kBlock), a.from(first + band, first), tau.from(0, first),
-          gram_,  scratch};
+      const householder::BlockReflector<T> block{batch_,
+                                                 rows,
+                                                 smaller(rows, kBlock),
+                                                 a.from(first + band, first),
+                                                 tau.from(0, first),
+                                                 gram_,
+                                                 scratch,
+                                                 0,
+                                                 0};
       block.compute_gram(stream);
       block.apply(vectors.from(first + band, 0), n_, weights_, stream);
     }

@@ -5,13 +5,15 @@ import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from jaxlinalg._core.namespace import Array, Named, Namespace
 from jaxlinalg._core.rule import Rule
 
 Shape = tuple[int, ...]
 Options = tuple[Any, ...]  # The caller's values, in the order of Operation.options.
+# In the order of core/list.h, which explains them.
+Padding = Literal[None, "identity", "zeros", "zero eigenvalues", "zero singular values"]
 
 
 class Spec(NamedTuple):
@@ -190,6 +192,8 @@ class Operation:
     empty: Callable[[Namespace, Sequence[Array], list[Array]], list[Array]] | None = None
     # Whether the vendor's GPU solver is faster for this call, so that `patch()` leaves it alone.
     loses: Callable[[Signature], bool] | None = None
+    # How a square matrix grows, to share a launch with larger ones of a list.
+    padding: Padding = None
     # Adapters never see None: `without` drops absent operands, and notes their positions here.
     absent: tuple[int, ...] = ()
 

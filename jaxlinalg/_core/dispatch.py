@@ -25,6 +25,8 @@ class Adapter(NamedTuple):
     ns: Namespace
     call: Callable[[Operation, Any, Options], Sequence[Any]]
     solve: Callable[[Operation, Any, Options], Sequence[Any]]  # `call`, with broadcasting
+    # A whole list in one native call, if it can. Optional in the module.
+    call_at_once: Callable[[Operation, Any, Options], Sequence[Any] | None] | None
 
 
 _MODULES = {
@@ -71,13 +73,18 @@ def _call_on_list(operation: Operation, items: Any, options: Options) -> Sequenc
     if not items:
         return [[] for _ in operation.check([Spec((1, 1), "float32")], options).results]
     name = _load_adapter(type(items[0]))
+    kind = type(items[0])
     for i, x in enumerate(items):
-        if name is None or (type(x) is not type(items[0]) and _load_adapter(type(x)) != name):
+        if name is None or (type(x) is not kind and _load_adapter(type(x)) != name):
             raise TypeError(
                 f"{operation}: needs a list of arrays of one framework: JAX, PyTorch, NumPy or "
                 f"CuPy; got {_type_name(x)} at index {i}"
             )
-    return call_by_groups(getattr(_adapters, str(name)).ns, call, operation, items, options)
+    found = getattr(_adapters, str(name))
+    results: Sequence[Any] | None = None
+    if found.call_at_once is not None and len(items) > 1:
+        results = found.call_at_once(operation, items, options)
+    return call_by_groups(found.ns, call, operation, items, options) if results is None else results
 
 
 def framework(caller: object, x: object) -> str:
@@ -121,7 +128,9 @@ def _load_adapter(kind: type) -> str | None:
     name = _served.get(kind)
     if name is None and (name := framework_of(kind)):
         module = importlib.import_module(_MODULES[name])
-        setattr(_adapters, name, Adapter(name, module.NAMESPACE, module.call, module.solve))
+        at_once = getattr(module, "call_at_once", None)
+        found = Adapter(name, module.NAMESPACE, module.call, module.solve, at_once)
+        setattr(_adapters, name, found)
         _served[kind] = name
     return name
 

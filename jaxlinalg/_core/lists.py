@@ -1,10 +1,10 @@
 """A list of arrays in place of an operation's only operand. Items that are alike make one batch."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, get_args
 
 from jaxlinalg._core.broadcast import Call
-from jaxlinalg._core.description import Operation, Options, Spec, dtype_name
+from jaxlinalg._core.description import Operation, Options, Padding, Spec, dtype_name
 from jaxlinalg._core.namespace import Array, Arrays, Namespace
 
 
@@ -13,7 +13,7 @@ def call_by_groups(
 ) -> list[list[Array]]:
     """For each of the operation's results, a list with each item's."""
     found: list[Arrays] = [()] * len(items)
-    for indices in _groups(ns, operation, items, options):
+    for indices in checked_groups(ns, operation, items, options):
         if len(indices) == 1:
             found[indices[0]] = call(operation, (items[indices[0]],), options)
             continue
@@ -24,7 +24,7 @@ def call_by_groups(
     return [list(parts) for parts in zip(*found, strict=True)]
 
 
-def _groups(
+def checked_groups(
     ns: Namespace, operation: Operation, items: Arrays, options: Options
 ) -> list[list[int]]:
     """Checks them all, so that nothing runs before an error."""
@@ -45,8 +45,12 @@ def _groups(
     return list(groups.values())
 
 
+def padding_code(operation: Operation) -> int:
+    return get_args(Padding).index(operation.padding)
+
+
 def as_result(kind: Callable[..., Any], results: Sequence[Any]) -> Any:
     """A call's results as a named tuple, or for a list as a list of those."""
     if type(results[0]) is not list:
         return kind(*results)
-    return [kind(*parts) for parts in zip(*results, strict=True)]
+    return [tuple.__new__(kind, parts) for parts in zip(*results, strict=True)]  # type: ignore[arg-type]

@@ -192,7 +192,7 @@ def _custom_call(
     outputs = [batched_like(context.avals_in[0], batch_rank, array) for array in arrays]
     # The default layouts are row-major, as the kernels' are. bindings/xla.h lists the attributes.
     lowering = jax.ffi.ffi_lowering(
-        _target(operation, device),
+        target(operation, device),
         operand_output_aliases={
             i: o.alias
             for i, o in enumerate(operation.operands)
@@ -219,16 +219,16 @@ def register_targets(operation: Operation) -> None:
     """A saved program needs its custom calls, and is never lowered. This starts no back end."""
     for device in _PLATFORMS:
         if backends.is_built(device) and not backends.runs_formula(operation, device):
-            _target(operation, device)
+            target(operation, device)
 
 
-def _target(operation: Operation, device: str) -> str:
+def target(operation: Operation, device: str) -> str:
     """Register the custom call's name, such as jaxlinalg_cuda_eigh, with XLA."""
     module = backends.load(device)
-    target = f"{module.__name__.replace('.', '')}_{operation.kernel}"
+    name = f"{module.__name__.replace('.', '')}_{operation.kernel}"
     with _targets_lock:
-        if target not in _targets:
-            jax.ffi.register_ffi_target(target, module.xla_handler, platform=_PLATFORMS[device])
-            jax.ffi.register_ffi_target_as_batch_partitionable(target)
-            _targets.add(target)
-    return target
+        if name not in _targets:
+            jax.ffi.register_ffi_target(name, module.xla_handler, platform=_PLATFORMS[device])
+            jax.ffi.register_ffi_target_as_batch_partitionable(name)
+            _targets.add(name)
+    return name

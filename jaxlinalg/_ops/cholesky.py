@@ -61,6 +61,7 @@ CHOLESKY = Operation(
     (UPPER, PRECISION),
     _results,
     rule=Rule(_jvp, _vjp, lambda _, results: results[:1], first_entry, hermitian=True),
+    padding="identity",
     pullback=Operation(
         "cholesky",
         "cholesky_pullback",

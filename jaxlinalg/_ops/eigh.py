@@ -134,6 +134,7 @@ EIGH = Operation(
     (Choice("UPLO", ("L", "U")), PRECISION),
     _values_and_vectors,
     rule=Rule(_jvp, _vjp, lambda _, results: results[:2], first_entry, hermitian=True),
+    padding="zero eigenvalues",
 )
 EIGH_EX = with_info(EIGH)
 EIGVALSH = _without_vectors(EIGH)

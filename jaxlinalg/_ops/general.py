@@ -156,6 +156,7 @@ INV = Operation(
     (PRECISION,),
     _inverse,
     rule=Rule(_inverse_jvp, _inverse_vjp, lambda _, results: results[:1], _first_row),
+    padding="identity",
     loses=LOSES,
 )
 INV_EX = with_info(INV)

@@ -230,6 +230,7 @@ QR = Operation(
     (Choice("mode", ("reduced", "complete", "r")), PRECISION),
     _qr,
     rule=Rule(_qr_jvp, _qr_vjp, lambda _, results: results, first_entry),
+    padding="zeros",
     fuller=_with_q,
     empty=_identity_first,
 )

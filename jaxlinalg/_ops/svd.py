@@ -216,6 +216,7 @@ SVD = Operation(
     (Choice("full_matrices", (False, True)), PRECISION),
     _factors,
     rule=Rule(_jvp, _vjp, lambda _, results: results[:3], first_entry),
+    padding="zero singular values",
     empty=_identities,
 )
 SVD_EX = with_info(SVD)

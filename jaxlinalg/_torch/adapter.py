@@ -11,6 +11,7 @@ from jaxlinalg._torch import internals
 from jaxlinalg._torch.autograd import record
 from jaxlinalg._torch.distributed import call_on_shards
 from jaxlinalg._torch.eager import check, convert, evaluate, run
+from jaxlinalg._torch.lists import call_at_once as call_at_once
 from jaxlinalg._torch.namespace import NAMESPACE
 from jaxlinalg._torch.observer import is_wrapper, lacks_memory, observer
 from jaxlinalg._torch.operators import call_described

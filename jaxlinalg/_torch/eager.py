@@ -162,7 +162,7 @@ def prepare(operation: Operation, signature: Signature, device: torch.device) ->
     if hasattr(backend, "set_thread_limit"):
         start = functools.partial(_start_within_thread_count, backend.set_thread_limit, start)
     updated, outputs = operation.updated, backends.outputs(signature, launch)
-    allocators = [_allocator(array, device) for i, array in enumerate(outputs) if i not in updated]
+    allocators = [allocator_of(array, device) for i, array in enumerate(outputs) if i not in updated]
     first = len(signature.operands)
     sizes = [
         math.prod(signature.batch[:rank] + shape) * getattr(torch, dtype).itemsize
@@ -172,7 +172,7 @@ def prepare(operation: Operation, signature: Signature, device: torch.device) ->
     return Prepared(gpu, allocators, start, results, updated, sizes)
 
 
-def _allocator(array: Spec, device: torch.device) -> Callable[[], Tensor]:
+def allocator_of(array: Spec, device: torch.device) -> Callable[[], Tensor]:
     """Allocates `array` while `device` is the current one.
 
     The exchange API can allocate too, but PyTorch takes such a tensor for foreign memory:

@@ -13,6 +13,7 @@
 #include <stdexcept>
 #include <vector>
 
+#include "core/list.h"
 #include "cuda/common/nvtx.h"
 #include "cuda/common/platform.cuh"
 #include "cuda/common/preference.h"
@@ -311,3 +312,7 @@ void fork_join(Stream stream, const std::function<void()>& urgent,
 }
 
 }  // namespace jaxlinalg::cuda
+
+void jaxlinalg::side_by_side(Stream stream, int jobs, const std::function<void(int, Stream)>& job) {
+  for (int i = 0; i < jobs; ++i) job(emulator::machine.reverse_order ? jobs - 1 - i : i, stream);
+}

@@ -160,37 +160,50 @@ void defer_truncated(float (&c)[kGroups][4], Left left, Right b, bool accumulate
   });
 }
 
+// The lane's two rows of a left factor in registers.
+inline auto rows_of(const unsigned (&a)[4]) {
+  std::array<Terms, 2> rows;
+  for (int r = 0; r < 2; ++r) {
+    const std::uint64_t* all = warp_exchange(std::uint64_t{a[r + 2]} << 32 | a[r]);
+    for (int k = 0; k < 8; ++k)
+      rows[r][k] = all[cuda::threadIdx.x % cuda::kWarp / 4 * 4 + k % 4] >> k / 4 * 32;
+  }
+  return [rows](int r) { return rows[r]; };
+}
+
+inline auto dot_of_halves() {
+  static const auto values = [] {
+    std::vector<double> all(1 << 16);
+    for (unsigned bits = 0; bits < all.size(); ++bits) all[bits] = from_half(bits);
+    return all;
+  }();
+  return [](unsigned x, unsigned y) {
+    return values[x & 0xffff] * values[y & 0xffff] + values[x >> 16] * values[y >> 16];
+  };
+}
+
 }  // namespace jaxlinalg::emulator
 
 namespace jaxlinalg::cuda {
 
 inline void wgmma_tf32(float (&c)[16][4], const unsigned (&a)[4], SwizzledDescriptor b,
                        bool accumulate) {
-  std::array<emulator::Terms, 2> rows;
-  for (int r = 0; r < 2; ++r) {
-    const std::uint64_t* all = emulator::warp_exchange(std::uint64_t{a[r + 2]} << 32 | a[r]);
-    for (int k = 0; k < 8; ++k) rows[r][k] = all[threadIdx.x % kWarp / 4 * 4 + k % 4] >> k / 4 * 32;
-  }
-  emulator::defer_truncated(
-      c, [=](int r) { return rows[r]; }, b, accumulate,
-      [](unsigned x, unsigned y) {
-        return double{std::bit_cast<float>(x >> 13 << 13)} * std::bit_cast<float>(y >> 13 << 13);
-      });
+  emulator::defer_truncated(c, emulator::rows_of(a), b, accumulate, [](unsigned x, unsigned y) {
+    return double{std::bit_cast<float>(x >> 13 << 13)} * std::bit_cast<float>(y >> 13 << 13);
+  });
 }
 
 inline void wgmma_f16(float (&c)[16][4], UnswizzledDescriptor a, UnswizzledDescriptor b,
                       bool accumulate) {
-  static const auto values = [] {
-    std::vector<double> all(1 << 16);
-    for (unsigned bits = 0; bits < all.size(); ++bits) all[bits] = emulator::from_half(bits);
-    return all;
-  }();
   const int row = threadIdx.x % kWarpgroup / kWarp * 16 + threadIdx.x % kWarp / 4;
   emulator::defer_truncated(
       c, [=](int r) { return emulator::terms_of(a, row + 8 * r); }, b, accumulate,
-      [](unsigned x, unsigned y) {
-        return values[x & 0xffff] * values[y & 0xffff] + values[x >> 16] * values[y >> 16];
-      });
+      emulator::dot_of_halves());
+}
+
+inline void wgmma_f16(float (&c)[16][4], const unsigned (&a)[4], SwizzledDescriptor b,
+                      bool accumulate) {
+  emulator::defer_truncated(c, emulator::rows_of(a), b, accumulate, emulator::dot_of_halves());
 }
 
 inline void fence_operand(unsigned (&)[4]) {}

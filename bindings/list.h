@@ -1,0 +1,74 @@
+// A call of one kernel on a list of matrices of mixed sizes and dtypes. Only a GPU back end has it.
+//
+// Items that are alike, and squares of nearly one order, make a *batch*. The batches of a *wave*
+// run side by side, each in its own part of the workspace, which the next wave takes over.
+#pragma once
+
+#include "bindings/kernels.h"
+#include "core/list.h"
+
+namespace jaxlinalg::bindings {
+
+// Items of one shape and dtype.
+struct Kind {
+  Item operand;
+  std::vector<Item> results;
+  std::int64_t count = 0;
+  // For each item its operand's address, and then its results'. Planning needs none.
+  std::vector<void*> addresses;
+};
+
+struct ListCall {
+  Options options;
+  Padding padding;
+  std::vector<Kind> kinds;
+  // Whether the results of a kind's items follow each other in memory. It changes no bit.
+  bool stacked_results;
+};
+
+class ListSchedule {
+ public:
+  // The workspace is not to exceed `most_bytes`. A `portable` one serves every supported card.
+  ListSchedule(const Kernel& kernel, ListCall call, std::size_t most_bytes = SIZE_MAX,
+               bool portable = false);
+
+  ListSchedule(const ListSchedule&) = delete;
+
+  std::size_t workspace_bytes() const { return workspace_bytes_; }
+  void run(Workspace workspace, Stream stream) const;
+
+ private:
+  struct Part {
+    const Kind* kind;
+    std::int64_t first, count;
+  };
+
+  // The first part has the largest items, and gives the batch its shapes.
+  struct Batch {
+    std::vector<Part> parts;
+    std::int64_t count = 0;
+    std::size_t workspace_per_matrix;
+    double wasted = 0;  // the cubes of the orders that padding adds
+
+    const Kind& kind() const { return *parts.front().kind; }
+    bool is_padded() const { return parts.size() > 1; }
+  };
+
+  // Where a batch's arrays lie in its workspace. Those that need no copy have no place.
+  struct Layout {
+    std::vector<std::optional<std::size_t>> arrays;  // the operand, then the results
+    std::size_t kept, workspace, bytes;
+  };
+
+  Call batch_call(const Kind& kind, std::int64_t count, bool padded) const;
+  bool can_join(const Batch& batch, const Kind& kind) const;
+  static Layout layout(const Batch& batch, bool stacked_results);
+  void run(const Batch& batch, char* memory, Stream stream) const;
+
+  const Kernel& kernel_;
+  ListCall call_;
+  std::vector<std::vector<Batch>> waves_;
+  std::size_t workspace_bytes_ = 0;
+};
+
+}  // namespace jaxlinalg::bindings

@@ -1,0 +1,307 @@
+// Reduces the leading columns of a Hermitian matrix whose triangle is spread over many blocks.
+//
+// The indices are cut into ranges, and a block holds the tile of one pair of ranges. One pass
+// applies the last reflector and multiplies by the next column's raw tail t. Each block then sends
+// its sums, and adds up all that concern its two ranges. So a column costs one trip through the L2
+// cache, however many blocks there are.
+#pragma once
+
+#include "cuda/eigh/remainder.cuh"
+#include "cuda/householder/grid_arrangement.cuh"
+#include "cuda/householder/reflection.cuh"
+
+namespace jaxlinalg::cuda::eigh {
+
+template <class T>
+struct GridReduction : Remainder<T> {
+  // The scalars that all need are sums of 16 slots: one from each range, or for t^H A t one from
+  // each block, in several such groups.
+  enum Scalar { kSquare, kPivotDiagonal, kAlpha, kCross, kQuadratic };
+  static constexpr int kQuadratics = ceil_div(kMostSenders + 1, 2);
+
+  std::int64_t batch;
+  householder::GridLayout layout;
+  // A row for each set: the scalars of each range and of each block, and then for each range the
+  // pivot's column and each sender's sums, all as long as the shape's side.
+  Matrices<T> slots;
+
+  // Each sender's scalars have a cache line: stores from many blocks to one would queue up.
+  static constexpr int kLine = 128 / sizeof(T);
+
+  __host__ __device__ static constexpr int scalar_slots(int ranges) {
+    return ranges * (ranges + 3) / 2 * kLine;
+  }
+  static constexpr int slot_entries(int ranges, int side) {
+    return scalar_slots(ranges) + ranges * (ranges + 1) * side;
+  }
+  static constexpr int slot_room(int size) { return 48 * size; }
+};
+
+template <class T, class Shape>
+class GridReducer {
+  using R = Real<T>;
+  using Task = GridReduction<T>;
+  using Tile = householder::GridTile<T, Shape>;
+  using Row = typename Tile::Row;
+  static constexpr int kSide = Shape::kCols, kPack = Tile::kPack, kLanes = Tile::kLanes;
+  static constexpr int kThreads = Tile::kThreads;
+  // The vectors have the entries of the tile's rows, then those of its columns. A thread owns some.
+  static constexpr int kLength = 2 * kSide, kOwn = ceil_div(kLength, kThreads);
+  static constexpr int kPartStride = kLength + (ceil_div(Task::kQuadratic + 1, kPack) | 1) * kPack;
+  static_assert(kOwn <= 2 && kLanes == kMostSenders);
+
+ public:
+  struct alignas(16) Shared {
+    T v[kLength], w[kLength];  // the update that is due: A -= v w^H + w v^H
+    T tail[kLength];           // zero down to the pivot
+    typename Tile::Offered offered;
+    T parts[kLanes][kPartStride];  // of the vectors' entries, then of the scalars
+    T totals[kLanes];
+  };
+
+  JAXLINALG_INLINE GridReducer(const Task& p, std::int64_t matrix, int block, int down)
+      : p_(p),
+        matrix_(matrix),
+        down_(down),
+        across_(block - down * (down + 1) / 2),
+        tile_(p.a, matrix, p.size, p.layout, down * side(), across_ * side(), &shared() + 1),
+        slots_(&p.slots(matrix, 0, 0)),
+        sent_(scalar() == Task::kQuadratic ? (ranges() + block) * Task::kLine
+                                           : down * Task::kLine + scalar()) {
+    const int quadratic = threadIdx.x - Task::kQuadratic * kLanes;
+    received_ = quadratic >= 0 ? (ranges() + quadratic) * Task::kLine
+                               : Tile::lane() * Task::kLine + Tile::line();
+    if (quadratic >= 0 ? quadratic >= ranges() * (ranges() + 1) / 2 : Tile::lane() >= ranges())
+      received_ = -1;
+#pragma unroll
+    for (int m = 0; m < kOwn; ++m) {
+      const bool in_rows = place(m) < kSide;
+      const int local = place(m) - (in_rows ? 0 : kSide), range = in_rows ? down_ : across_;
+      index_[m] = local < side() ? range * side() + local : -1;
+      inbox_[m] = Task::scalar_slots(ranges()) + range * (ranges() + 1) * kSide + local;
+    }
+  }
+
+  JAXLINALG_INLINE void run() {
+    tile_.load(on_diagonal());
+    if (threadIdx.x < kLanes) {
+      for (int i = kLength; i < kPartStride; ++i) shared().parts[threadIdx.x][i] = T{};
+    }
+    sync_block();
+    for_each_own([&](int m) {
+      const int i = index_[m];
+      const T entry = within(i, p_.size) ? p_.a(matrix_, i, 0) : T{};
+      shared().v[place(m)] = shared().w[place(m)] = T{};
+      take_entry(m, i - 1, entry);
+      if (i == 0 && reports(m)) p_.diagonal(matrix_, 0, 0) = real(entry);
+    });
+    int range = 0, local = 1;  // of the pivot
+#pragma unroll 1
+    for (int k = 0;; ++k) {
+      sync_block();
+      update_and_multiply();
+      if (k == p_.steps) break;
+      if (across_ == range) tile_.offer_column(local, shared().offered);
+      const Round round{static_cast<unsigned>(k)};
+      T* const slots = slots_ + round.set() * static_cast<unsigned>(p_.slots.stride);
+      sync_block();
+      send(round, slots, range, local);
+      reflect(round, slots, k + 1, range);
+      if (++local == side()) local = 0, ++range;
+    }
+    tile_.store(p_.steps - down_ * side(), p_.steps - across_ * side());
+    sync_block();
+  }
+
+ private:
+  JAXLINALG_INLINE static Shared& shared() { return *reinterpret_cast<Shared*>(shared_memory()); }
+  JAXLINALG_INLINE static int place(int m) { return m * kThreads + threadIdx.x; }
+  // The last threads each send one.
+  JAXLINALG_INLINE static int scalar() { return kThreads - 1 - threadIdx.x; }
+  JAXLINALG_INLINE int side() const { return p_.layout.cols; }
+  JAXLINALG_INLINE int ranges() const { return p_.layout.down; }
+  JAXLINALG_INLINE bool on_diagonal() const { return down_ == across_; }
+  // Of all who own an entry, one stores its results.
+  JAXLINALG_INLINE bool reports(int m) const { return on_diagonal() && place(m) < kSide; }
+
+  template <class Visit>
+  JAXLINALG_INLINE void for_each_own(Visit visit) const {
+#pragma unroll
+    for (int m = 0; m < kOwn; ++m) {
+      if ((m + 1) * kThreads <= kLength || place(m) < kLength) visit(m);
+    }
+  }
+
+  // Of the column that is the next to be reduced, this far `below` its pivot.
+  JAXLINALG_INLINE static void take_entry(int m, int below, T entry) {
+    shared().tail[place(m)] = select(below > 0, entry, T{});
+    if (below == 0 && place(m) < kSide) shared().parts[0][kLength + Task::kAlpha] = entry;
+  }
+
+  // Leaves the parts of A t, t^H t and t^H A t.
+  JAXLINALG_INLINE void update_and_multiply() {
+    Row col_sums = {};
+    R square = 0, quadratic = 0;
+    tile_.template for_each_group<false>([&](int top, auto squares) {
+      const Pack<T> v = load_pack(shared().v + top), w = load_pack(shared().w + top);
+      const Pack<T> t = load_pack(shared().tail + top);
+      Pack<T> row_sums = {};
+      squares([&](int p, auto& entries) {
+        const int col = kSide + Tile::col(p);  // A whole row of these would not fit in registers.
+        const Pack<T> v_across = load_pack(shared().v + col),
+                      w_across = load_pack(shared().w + col);
+        const Pack<T> t_across = load_pack(shared().tail + col);
+#pragma unroll
+        for (int i = 0; i < kPack * kPack; ++i) {
+          const int s = i / kPack, e = i % kPack;
+          T& entry = entries[s].at[e];
+          entry = fma(-w.at[s], conj(v_across.at[e]), fma(-v.at[s], conj(w_across.at[e]), entry));
+          row_sums.at[s] = fma(entry, t_across.at[e], row_sums.at[s]);
+          col_sums[p].at[e] = fma(conj(entry), t.at[s], col_sums[p].at[e]);
+        }
+      });
+#pragma unroll
+      for (int s = 0; s < kPack; ++s) {
+        square = add_square(square, t.at[s]);
+        quadratic += real(conj(t.at[s]) * row_sums.at[s]);
+      }
+      store_pack(shared().parts[Tile::lane()] + top, row_sums);
+    });
+    T* const line = shared().parts[Tile::line()];
+#pragma unroll
+    for (int p = 0; p < Tile::kPacks; ++p) store_pack(line + kSide + Tile::col(p), col_sums[p]);
+    line[kLength + Task::kSquare] = from_real<T>(square);
+    line[kLength + Task::kQuadratic] =
+        from_real<T>(lanes_sum<kLanes>(on_diagonal() ? quadratic : 2 * quadratic));
+  }
+
+  // The pivot is entry `local` of `range`. One block speaks for each range of rows: that with the
+  // pivot's column, or for a finished range the one on the diagonal, to keep the tags in step.
+  JAXLINALG_INLINE void send(Round round, T* slots, int range, int local) {
+    const bool speaks = across_ == smaller(down_, range);
+    if (scalar() <= Task::kQuadratic) {
+      const int column = scalar() == Task::kCross ? kSide + local : kLength + scalar();
+      const T sum = Tile::sum_parts(shared().parts[0] + column, kPartStride);
+      diagonal_ = tile_.template entry<false>(local, local, shared().offered);
+      const bool counts = scalar() == Task::kSquare || scalar() == Task::kQuadratic ||
+                          (scalar() == Task::kCross ? down_ >= range : down_ == range);
+      if (speaks || scalar() == Task::kQuadratic) {
+        round.send(slots + sent_,
+                   select(counts, select(scalar() == Task::kPivotDiagonal, diagonal_, sum), T{}));
+      }
+    }
+    for_each_own([&](int m) {
+      const bool in_rows = place(m) < kSide;
+      const T sum = Tile::sum_parts(shared().parts[0] + place(m), kPartStride);
+      if (index_[m] >= 0 && !(in_rows && on_diagonal()))
+        round.send(slots + (inbox_[m] + (1 + (in_rows ? across_ : down_)) * kSide), sum);
+      if (index_[m] >= 0 && in_rows && speaks)
+        round.send(slots + inbox_[m],
+                   tile_.template entry<false>(place(m), local, shared().offered));
+    });
+  }
+
+  // Receives the sums, and makes v, w and the next tail.
+  JAXLINALG_INLINE void reflect(Round round, const T* slots, int pivot, int range) {
+    Inbox<T> scalars(slots + received_, received_ >= 0), columns[kOwn];
+    SumInbox<T, kSide> sums[kOwn];
+#pragma unroll
+    for (int m = 0; m < kOwn; ++m) {
+      const bool present = index_[m] >= 0;
+      columns[m] = {slots + inbox_[m], present};
+      sums[m] = {slots + inbox_[m] + kSide, present ? ranges() : 0};
+    }
+    if constexpr (kOwn == 1) {
+      receive(round, scalars, sums[0], columns[0]);
+    } else {
+      receive(round, scalars, sums[0], columns[0], sums[1], columns[1]);
+    }
+    shared().totals[Tile::line()] = lanes_sum<kLanes>(scalars.sum().at[0]);
+    T a_t[kOwn];
+#pragma unroll
+    for (int m = 0; m < kOwn; ++m) a_t[m] = sums[m].total();
+    sync_block();
+
+    T totals[kLanes];
+    load_packs(totals, shared().totals);
+    R quadratics[3] = {};
+#pragma unroll
+    for (int i = 0; i < Task::kQuadratics; ++i)
+      quadratics[i % 3] += real(totals[Task::kQuadratic + i]);
+    const householder::Reflection<T> h(totals[Task::kAlpha], real(totals[Task::kSquare]));
+    const householder::ReflectedUpdate<T> update(h, real(totals[Task::kPivotDiagonal]),
+                                                 totals[Task::kCross],
+                                                 quadratics[0] + quadratics[1] + quadratics[2]);
+    for_each_own([&](int m) {
+      const int i = index_[m];
+      const auto [v, w, next] =
+          update.entries(i - pivot, shared().tail[place(m)], a_t[m], columns[m].sum().at[0]);
+      shared().v[place(m)] = v;
+      shared().w[place(m)] = w;
+      take_entry(m, i - pivot - 1, next);
+      if (reports(m) && i > pivot && i < p_.size) p_.a(matrix_, i, pivot - 1) = v;
+    });
+    if (scalar() == Task::kPivotDiagonal && on_diagonal() && down_ == range) {
+      p_.tau(matrix_, 0, pivot - 1) = h.tau;
+      p_.off_diagonal(matrix_, 0, pivot - 1) = h.beta;
+      p_.diagonal(matrix_, 0, pivot) = real(diagonal_) - 2 * real(update.w_pivot);
+    }
+  }
+
+  const Task& p_;
+  const std::int64_t matrix_;
+  const int down_, across_;  // the tile's ranges, of which the second is not the later
+  Tile tile_;
+  T* const slots_;
+  const int sent_;
+  int received_;                   // the slots of the thread's scalars; negative for none
+  int index_[kOwn], inbox_[kOwn];  // of its entries; the index is negative beyond the ranges
+  T diagonal_;                     // the pivot's entry, without the error of a tag
+};
+
+template <class T, class Shape>
+__global__ void __launch_bounds__(Shape::kThreads, 1) reduce_on_grid(GridReduction<T> p) {
+  await_earlier_kernels();
+  const int blocks = p.layout.down * (p.layout.down + 1) / 2, block = blockIdx.x % blocks;
+  int down = 0;
+  while ((down + 1) * (down + 2) / 2 <= block) ++down;
+#pragma unroll 1
+  for (std::int64_t matrix = blockIdx.x / blocks; matrix < p.batch; matrix += gridDim.x / blocks)
+    GridReducer<T, Shape>(p, matrix, block, down).run();
+}
+
+template <class T, class... Shapes>
+householder::GridArrangement<GridReduction<T>> arrange_among(std::int64_t batch, int size) {
+  using Task = GridReduction<T>;
+  householder::GridArrangement<Task> best;
+  for (int ranges = 2; ranges <= smaller(kMostSenders, size / kWarp); ++ranges) {
+    const int side = round_up(ceil_div(size, ranges), Pack<T>::kSize);
+    const auto consider = [&]<class Shape>(Shape) {
+      if (side > Shape::kCols) return false;
+      if (Task::slot_entries(ranges, Shape::kCols) > Task::slot_room(size)) return true;
+      best.template consider<T, Shape>(launch<reduce_on_grid<T, Shape>, GridReduction<T>>, batch,
+                                       ranges * (ranges + 1) / 2, {ranges, ranges, side, side},
+                                       sizeof(typename GridReducer<T, Shape>::Shared), 4,
+                                       2 * ranges * side, false);
+      return true;
+    };
+    if ((ranges - 1) * side < size) (consider(Shapes{}) || ...);
+  }
+  return best;
+}
+
+// The narrowest shape that takes a tile serves it.
+template <class T>
+householder::GridArrangement<GridReduction<T>> arrange_grid(std::int64_t batch, int size) {
+  using householder::GridShape;
+  if constexpr (sizeof(T) == 4) {
+    return arrange_among<T, GridShape<64, 64>, GridShape<128, 128>, GridShape<192, 192>,
+                         GridShape<256, 128>>(batch, size);
+  } else if constexpr (sizeof(T) == 8) {
+    return arrange_among<T, GridShape<64, 64>, GridShape<96, 96>, GridShape<128, 96>>(batch, size);
+  } else {
+    return arrange_among<T, GridShape<32, 32>, GridShape<64, 64>, GridShape<96, 48>>(batch, size);
+  }
+}
+
+}  // namespace jaxlinalg::cuda::eigh

@@ -1,0 +1,138 @@
+"""Lists that a GPU back end takes in one call: padded to shared orders, and side by side."""
+
+import jax
+import numpy as np
+import pytest
+import torch
+
+import jaxlinalg
+from jaxlinalg._core import backends, lists
+from jaxlinalg._core.description import Spec
+from jaxlinalg._core.registry import PUBLIC
+from tests.support.backends import place
+from tests.support.checks import assert_same_bits, to_numpy
+from tests.support.forms import FORMS
+from tests.support.kernels import allowance, gaussian, norm, wide
+
+PADDED = ["cholesky", "eigh", "eigvalsh", "qr", "svd", "svdvals", "inv"]
+
+
+def run(backend, function, items, framework="torch"):
+    with jax.enable_x64(True):
+        results = function([place(framework, backend.device, x) for x in items])
+        return [to_numpy(x if isinstance(x, tuple) else (x,)) for x in results]
+
+
+def with_info(name):
+    return getattr(jaxlinalg, f"{name}_ex", None) or getattr(jaxlinalg, name)
+
+
+def orders(backend, name):
+    """Near each other, on each kind of route."""
+    if not backend.emulated:
+        return [4, 5, 7, 8, 13, 16, 27, 32, 55, 64, 110, 128, 131, 160, 333, 400]
+    return [7, 8, 13, 16, *((33, 38) if "svd" in name else (27, 32))]
+
+
+def complaints(form, items, results):
+    pairs = zip(items, results, strict=True)
+    return [line for a, own in pairs for line in form.complaints([a[None]], [x[None] for x in own])]
+
+
+@pytest.mark.parametrize("name", PADDED)
+def test_padding_leaves_each_item_its_accuracy(kernel_backend, name, dtype):
+    form = FORMS[name]
+    families = form.families if not kernel_backend.emulated else form.families[:: 5 + len(dtype) % 3]
+    items = [a for n in orders(kernel_backend, name) for a in form.matrices(families, (n, n), dtype)]
+    assert not complaints(form, items, run(kernel_backend, with_info(name), items))
+
+
+@pytest.mark.parametrize("name", ["eigh", "eigvalsh", "svd"])
+def test_an_items_own_zero_values_keep_their_vectors(kernel_backend, name, dtype):
+    items = []
+    for n in orders(kernel_backend, name):
+        x = gaussian((n, n), dtype)
+        kept = np.arange(n) % 3 == 1
+        items += [0 * x, (x + x.conj().T) * np.outer(kept, kept), np.diag(kept * x[0].real + 0 * x[0])]
+    assert not complaints(FORMS[name], items, run(kernel_backend, with_info(name), items))
+
+
+@pytest.mark.parametrize("name", ["cholesky_ex", "eigh_ex", "svd_ex", "inv_ex"])
+def test_an_item_fails_alone(kernel_backend, name):
+    function = getattr(jaxlinalg, name)
+    items = [FORMS["cholesky"].random(1, (n, n), "float32")[0][0] for n in (14, 16, 15, 16)]
+    expected = run(kernel_backend, function, items)
+    items[2][9, 3] = np.nan
+    results = run(kernel_backend, function, items)
+    *spoiled, info = results.pop(2)
+    assert all(np.isnan(x).all() for x in spoiled) and 0 < info <= 15
+    for got, wanted in zip(results, expected[:2] + expected[3:], strict=True):
+        assert_same_bits(got, wanted)
+
+
+def mixed():
+    shapes = [(9, 9), (10, 10), (9, 9), (20, 7), (7, 20), (20, 7), (1, 1), (31, 31), (10, 10)]
+    dtypes = ["float32", "complex128", "float32"]
+    return [gaussian(shape, dtypes[i % 3], i) for i, shape in enumerate(shapes + shapes[1:])]
+
+
+@pytest.mark.parametrize("name", ["qr", "svd", "polar", "geqrf", "lu_factor"])
+def test_any_shapes_and_dtypes_give_both_frameworks_the_same_bits(kernel_backend, name):
+    items, function = mixed(), getattr(jaxlinalg, name)
+    results = run(kernel_backend, function, items)
+    for a, got, in_jax in zip(items, results, run(kernel_backend, function, items, "jax"), strict=True):
+        assert_same_bits(got, in_jax)
+        alone = kernel_backend.run(function, a)
+        assert [(x.shape, x.dtype) for x in got] == [(x.shape, x.dtype) for x in alone]
+        for x, y in zip(got, alone, strict=True):
+            np.testing.assert_allclose(abs(x), abs(y), atol=1e-3)
+
+
+def test_it_is_one_custom_call(kernel_backend):
+    items = [place("jax", kernel_backend.device, x.real.astype("float32")) for x in mixed()]
+    assert jax.jit(jaxlinalg.qr).lower(items).as_text().count("custom_call @jaxlinalg") == 1
+
+
+def test_views_and_more_items_than_one_launch_takes(kernel_backend):
+    stored = torch.from_numpy(gaussian((500, 6, 6), "complex64")).to(kernel_backend.device)
+    items = [x[: 4 + i % 2, : 4 + i % 2].mH if i % 7 else x for i, x in enumerate(stored)]
+    for a, (q, r) in zip(items, jaxlinalg.qr(items), strict=True):
+        a, q, r = (wide(x.resolve_conj().cpu().numpy()) for x in (a, q, r))
+        assert norm(q @ r - a) <= allowance(6, "float32") * norm(a)
+
+
+@pytest.mark.parametrize("name", ["eigh", "qr", "cholesky", "svd"])
+def test_memory_stays_within_half_more_than_stacking_equal_sizes_takes(emulator, name):
+    operation = PUBLIC[name][1]
+    options = {"qr": ("reduced", "full"), "eigh": ("L", "full")}.get(name, (False, "full"))
+    kinds, arrays, largest = [], 0, 0
+    for n in range(100, 600, 4):
+        signature = operation.check([Spec((2, n, n), "float32")], options)
+        kinds.append((signature.operands[0], signature.results, 2))
+        arrays += 8 * sum(np.prod(x.shape) for x in signature.operands + signature.results)
+        scratch = backends.plan(operation, signature, "cpu").workspace_per_matrix
+        largest = max(largest, 2 * (4 * n * n + scratch))
+    padding = lists.padding_code(operation)
+    size = backends.load("cpu").list_workspace(name, signature.options, padding, kinds, False)
+    assert largest < size and arrays + size <= 1.5 * (arrays + largest)
+
+
+def test_a_graph_captures_the_streams(gpu):
+    items = [torch.from_numpy(gaussian((n, n), "float32")).cuda() for n in (300, 280, 90, 90, 7)]
+    expected = jaxlinalg.svd(items)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        results = jaxlinalg.svd(items)
+    graph.replay()
+    for got, wanted in zip(results, expected, strict=True):
+        assert all(map(torch.equal, got, wanted))
+
+
+def test_a_saved_program_runs(kernel_backend):
+    items = [place("jax", kernel_backend.device, gaussian((n, n), "float32")) for n in (9, 10, 30)]
+    function = jax.jit(lambda x: [tuple(own) for own in jaxlinalg.qr(x)])
+    names = [f"jaxlinalg_{name}_qr" for name in ("cuda", "emulator")]
+    checks = [jax.export.DisabledSafetyCheck.custom_call(name) for name in names]
+    saved = jax.export.export(function, platforms=[kernel_backend.device], disabled_checks=checks)(items)
+    for got, wanted in zip(saved.call(items), function(items), strict=True):
+        assert_same_bits(to_numpy(got), to_numpy(wanted))
