@@ -19,6 +19,7 @@ from benchmarks.inputs import make_operands
 _STARTS = {
     "reduce_panel": "reduction",
     "reduce_resident": "reduction",
+    "reduce_on_grid": "reduction",
     "bidiagonalize": "reduction",
     "rotate_columns": "Jacobi",
     "solve_leaves": "divide and conquer",

@@ -38,6 +38,14 @@ bool is_square(const Kind& kind) { return rows(kind.operand) == cols(kind.operan
 
 double cube(std::int64_t order) { return static_cast<double>(order) * order * order; }
 
+// The copies count in 32 bits. A batch of one needs none.
+bool is_too_large_to_copy(const Kind& kind) {
+  for (std::size_t i = 0; i <= kind.results.size(); ++i) {
+    if (bytes_of(array_of(kind, i)) > std::numeric_limits<std::uint32_t>::max()) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 // A caller who stacks equal items and makes a call for each stack needs the operands, the results,
@@ -82,7 +90,7 @@ ListSchedule::ListSchedule(const Kernel& kernel, ListCall call, std::size_t most
     }
     for (std::int64_t first = 0; first < kind.count;) {
       Batch batch{{{&kind, first, kind.count - first}}, kind.count - first, workspaces[k]};
-      while (batch.count > 1 && bytes(batch) > budget)
+      while (batch.count > 1 && (bytes(batch) > budget || is_too_large_to_copy(kind)))
         batch.count = batch.parts[0].count = (batch.count + 1) / 2;
       if (!waves_.empty()) before += bytes(waves_.back().back());
       if (waves_.empty() || before + bytes(batch) > budget) {

@@ -301,7 +301,7 @@ def svd(
     _check_driver(SVD_EX, A, driver, on_cpu=(), on_gpu=("gesvd", "gesvdj", "gesvda"))
     u, s, vh, info = call_column_major(SVD_EX, (A,), (full_matrices, precision))
     raise_on_failure("linalg.svd", -4 * info)  # LAPACK's code for an input that is not finite
-    vh = vh.contiguous() if aten_svd.has_row_major_vh(A) else vh
+    vh = vh.clone(memory_format=torch.contiguous_format) if aten_svd.has_row_major_vh(A) else vh
     return _types.linalg_svd(deliver("svd", (u, s, vh), out))
 
 

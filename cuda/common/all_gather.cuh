@@ -13,7 +13,9 @@ class alignas(16) AllGather {
  public:
   // Also a barrier for the cluster.
   JAXLINALG_INLINE void init(int blocks) {
-    if (blocks > 1 && threadIdx.x < 2) barriers_[threadIdx.x].init();
+    // A loop, so that it branches. Racecheck takes a predicated one for a write by every thread.
+#pragma unroll 1
+    for (int i = 0; i < (blocks > 1 && threadIdx.x == 0 ? 2 : 0); ++i) barriers_[i].init();
     sync_cluster_or_block(blocks);
   }
 

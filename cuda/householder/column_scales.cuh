@@ -6,6 +6,15 @@
 
 namespace jaxlinalg::cuda::householder {
 
+// A tiny column needs more than one normal factor can give.
+template <class T>
+struct ColumnScale {
+  Scale<Real<T>> most, rest;
+
+  JAXLINALG_INLINE T applied(T entry) const { return entry * most.factor() * rest.factor(); }
+  JAXLINALG_INLINE T undone(T entry) const { return entry * rest.inverse() * most.inverse(); }
+};
+
 // For each matrix one row, zero at first: whether it has failed, then each column's magnitude.
 template <class T>
 struct ColumnSizes {
@@ -19,8 +28,10 @@ struct ColumnSizes {
   // A column's largest entry is to be about 2^kTarget, which leaves room for 2^31 squares.
   static constexpr int kTarget = Exponent<Real<T>>::kRoomy - 8;
 
-  JAXLINALG_INLINE Scale<Real<T>> scale(std::int64_t matrix, std::int64_t col) const {
-    return Scale<Real<T>>::to(kTarget, size(matrix, col));
+  JAXLINALG_INLINE ColumnScale<T> scale(std::int64_t matrix, std::int64_t col) const {
+    const int magnitude = size(matrix, col);
+    const auto most = Scale<Real<T>>::to(kTarget, magnitude);
+    return {most, Scale<Real<T>>::to(kTarget - most.exponent, magnitude)};
   }
 };
 
@@ -57,9 +68,11 @@ struct ScaleColumns {
   ColumnSizes<T> sizes;
 
   JAXLINALG_INLINE void operator()(const Run<kRows>& run) const {
-    const Real<T> factor = sizes.scale(run.matrix, run.col).factor();
+    const ColumnScale<T> scale = sizes.scale(run.matrix, run.col);
     run.map([&](std::int64_t row) { return a(run.matrix, row, run.col); },
-            [&](std::int64_t row, T entry) { scaled(run.matrix, row, run.col) = entry * factor; });
+            [&](std::int64_t row, T entry) {
+              scaled(run.matrix, row, run.col) = scale.applied(entry);
+            });
   }
 };
 

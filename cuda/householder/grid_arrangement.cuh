@@ -26,7 +26,7 @@ struct GridArrangement {
     const Device& device = current_device();
     const int groups = Tile::groups(tried.rows), beyond = larger(0, groups - Tile::kHeld);
     if (vector_bytes > device.shared_bytes || (beyond > 0 && !Tile::kExtends)) return;
-    if (blocks > 1 && blocks > device.coresident_blocks()) return;
+    if (blocks > 1 && blocks > smaller(device.coresident_blocks(), device.multiprocessors)) return;
     tried.cached =
         smaller<int>(beyond, (device.shared_bytes - vector_bytes) / sizeof(typename Tile::Image));
     const int streamed = beyond - tried.cached;
@@ -70,7 +70,7 @@ struct GridArrangement {
     std::int64_t regret = 0;
     int steps = kGridSteps;
     for (; size - steps > last && steps < most_steps; steps += kGridSteps) {
-      regret += (cycles - cycles_at(size - steps)) * kGridSteps;
+      regret += (cycles - smaller(cycles_at(size - steps), cycles)) * kGridSteps;
       if (regret > turns * current_device().tuning->grid.launch) break;
     }
     return steps;

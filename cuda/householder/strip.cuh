@@ -210,7 +210,7 @@ class Strip {
   JAXLINALG_INLINE void fetch(int slot, int first) const {
     if (!meets(slot, first)) return;
     const int row = top(slot) + lane() / 8, col = lane() % 8 * kPack;
-    const int stride = static_cast<int>(p_.vectors.stride);
+    const std::int64_t stride = p_.vectors.stride;
     const T* source = vectors_ + (row * stride + first);
     if (first <= last_whole_ && top(slot) + kChunkRows <= p_.rows) {
 #pragma unroll
@@ -223,8 +223,8 @@ class Strip {
     }
   }
 
-  JAXLINALG_INLINE static void fetch_entries(T* target, const T* source, int stride, int rows,
-                                             int cols) {
+  JAXLINALG_INLINE static void fetch_entries(T* target, const T* source, std::int64_t stride,
+                                             int rows, int cols) {
 #pragma unroll 1
     for (int i = 0; i < kChunkRows; i += 4) {
 #pragma unroll 1

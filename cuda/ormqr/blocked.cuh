@@ -16,9 +16,9 @@ struct UnscaleColumns {
   householder::ColumnSizes<T> sizes;
 
   JAXLINALG_INLINE void operator()(const Run<kRows>& run) const {
-    const Real<T> unit = sizes.scale(run.matrix, run.col).inverse();
+    const auto scale = sizes.scale(run.matrix, run.col);
     run.map([&](std::int64_t row) { return x(run.matrix, row, run.col); },
-            [&](std::int64_t row, T entry) { x(run.matrix, row, run.col) = entry * unit; });
+            [&](std::int64_t row, T entry) { x(run.matrix, row, run.col) = scale.undone(entry); });
   }
 };
 

@@ -1,5 +1,5 @@
-// Householder QR at any size: blocks of reflectors, each found at once or by panels of 32 columns,
-// and Q by the same blocks.
+// Householder QR at any size: blocks of reflectors, each found at once, by halves or by panels of
+// 32 columns, and Q by the same blocks. Strips apply the short ones, and products the others.
 //
 // A block of a few matrices keeps few multiprocessors busy. The others meanwhile apply the last
 // block to the columns further right, and to Q.

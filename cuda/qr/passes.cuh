@@ -17,13 +17,13 @@ struct ExtractR {
   JAXLINALG_INLINE void operator()(const Run<kRows>& run) const {
     const bool failed = sizes.failed(run.matrix);
     if (with_reflectors && r.data == compact.data && run.top > run.col && !failed) return;
-    const Real<T> unit = sizes.scale(run.matrix, run.col).inverse();
+    const auto scale = sizes.scale(run.matrix, run.col);
     run.map(
         [&](std::int64_t row) {
           return row <= run.col || with_reflectors ? compact(run.matrix, row, run.col) : T{};
         },
         [&](std::int64_t row, T entry) {
-          entry = select(row <= run.col, entry * unit, entry);
+          entry = select(row <= run.col, scale.undone(entry), entry);
           r(run.matrix, row, run.col) = select(failed, not_a_number<T>(), entry);
         });
   }

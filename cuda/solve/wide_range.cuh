@@ -84,7 +84,7 @@ JAXLINALG_INLINE void solve_with_wide_range(const System<T>& s, std::int64_t mat
   const auto pivot = [&](int i) { return s.unit_diagonal ? from_real<T>(1) : s.a(matrix, i, i); };
   const auto in_last_order = [&](int turn) { return s.backward ? s.n - 1 - turn : turn; };
 
-  // Only strips, which have warps, leave what they found in x.
+  // Only the routes that mend with whole warps leave what they found in x.
   int kept = kLanes > 1 && s.keeps_entries() ? s.n : 0;
 #pragma unroll 1
   for (int turn = lane; turn < kept; turn += kLanes) {

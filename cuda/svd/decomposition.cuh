@@ -61,13 +61,15 @@ struct TallProblem : Svd {
 template <class T>
 class LeftVectors {
  public:
-  LeftVectors(const Svd& problem, BumpAllocator& allocator) : after_v(allocator), p_{problem} {
+  LeftVectors(const Svd& problem, BumpAllocator& allocator)
+      : after_v(allocator), after_r(allocator), p_{problem} {
     v = take_view<T>(allocator, p_.shorter, p_.shorter);
     after_v = allocator;
     const std::int64_t u_cols = p_.vectors == Svd::Vectors::kFull ? p_.longer : p_.shorter;
     if (u_cols > p_.shorter) own_w_ = take_view<T>(allocator, p_.longer, p_.shorter).data;
     normalized_ = take_view<T>(allocator, p_.longer, p_.shorter);
     r_ = View<T>::of(normalized_.data, u_cols, p_.shorter, p_.stores_transposes());
+    after_r = allocator;
     orthonormalize_ = {{p_.dtype, Precision::kFull, p_.batch, p_.longer, p_.shorter, u_cols,
                         p_.stores_transposes()},
                        allocator};
@@ -75,6 +77,7 @@ class LeftVectors {
 
   View<T> v;
   BumpAllocator after_v;  // The earlier steps may use what it hands out.
+  BumpAllocator after_r;  // The square factor, which is written last, may lie there.
 
   // X V lies where its Q will, if they have one size. QR reads a matrix before it writes its Q.
   T* w(const Svd::Buffers& buffers) const { return own_w_ ? own_w_ : static_cast<T*>(q(buffers)); }
@@ -165,16 +168,17 @@ class Factors {
         p_{p.dtype, p.batch, p.rows, p.cols, Svd::Vectors::kReduced, false},
         own_(allocator),
         last_steps_(allocator),
-        decompose_(p_, own_) {
-    LeftVectors<T>(p_, last_steps_);
-  }
+        after_r_(LeftVectors<T>(p_, last_steps_).after_r),
+        decompose_(p_, own_) {}
 
   // Must follow all else that is taken from `allocator`. The vectors lie over what only the
   // decomposition's earlier steps use.
   void place_vectors(BumpAllocator& allocator) {
+    const bool wide = p_.rows < p_.cols;
+    allocator.pass(after_r_);
+    (wide ? u : vh) = take_view<T>(allocator, values.cols, values.cols);
     allocator.pass(last_steps_);
-    u = take_view<T>(allocator, p_.rows, values.cols);
-    vh = take_view<T>(allocator, values.cols, p_.cols);
+    (wide ? vh : u) = take_view<T>(allocator, p_.rows, p_.cols);
     allocator.pass(own_);
   }
 
@@ -187,7 +191,7 @@ class Factors {
 
  private:
   const Svd p_;
-  BumpAllocator own_, last_steps_;
+  BumpAllocator own_, last_steps_, after_r_;
   const Nested<Svd> decompose_;
 };
 

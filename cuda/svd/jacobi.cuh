@@ -141,15 +141,25 @@ class Jacobi {
     }
   }
 
+  // The phase that makes the first entry of a column of V real, as forward derivatives take it to
+  // be.
+  JAXLINALG_INLINE static T turn(const Column& column) {
+    if constexpr (!RealScalar<T>) {
+      const T first = lanes_broadcast<kLanes>(column[kRows], 0);
+      const R square = add_square(R{0}, first);
+      if (square > Limits<R>::kSafeSquare) return conj(first) * inverse_root(square);
+    }
+    return from_real<T>(1);
+  }
+
   JAXLINALG_INLINE void store(Scale<R> scale, bool failed) {
     // A sweep reverses the line. With an odd number of columns, the one at an end is not real.
     const auto is_real = [&](int place) {
       return place < 2 * groups_ && (odd_sweeps_ ? 2 * groups_ - 1 - place : place) < cols_;
     };
     const auto measure = [&](Column& column, int place) {
-      R unit = 1;
       if constexpr (kVectors) {  // Rounding in the rotations lets the lengths drift.
-        unit = inverse_root(square(column, kRows));
+        const auto unit = turn(column) * inverse_root(square(column, kRows));
 #pragma unroll
         for (T& entry : column) entry = entry * unit;
       }

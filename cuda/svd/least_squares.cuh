@@ -94,11 +94,10 @@ class LeastSquaresFromSvd {
   LeastSquaresFromSvd(const LeastSquares& problem, const BumpAllocator& allocator)
       : p_(problem), allocator_(allocator), svd_(p_, allocator_) {
     const std::int64_t k = svd_.values.cols;
-    scales_ = !is_tiny_product(p_.cols, p_.vectors, k) ||
-              (!p_.inverts && !is_tiny_product(k, p_.vectors, p_.rows));
+    scales_ = !p_.inverts || !is_tiny_product(p_.cols, p_.vectors, k);  // U^H B could overflow.
     ranks_ = take_view<std::int32_t>(allocator_, 1, 1);
     projections_ = take_view<T>(allocator_, k, p_.vectors);
-    if (!p_.inverts && scales_) {
+    if (!p_.inverts) {
       sizes_.words = allocator_.take<int>(1, 1 + p_.vectors);
       scaled_b_ = take_view<T>(allocator_, p_.rows, p_.vectors);
     }
@@ -126,7 +125,6 @@ class LeastSquaresFromSvd {
  private:
   View<const T> sides(const void* given, const Units<T>& units, Stream stream) const {
     const auto b = View<const T>::of(given, p_.rows, p_.vectors);
-    if (!scales_) return b;
     elementwise(p_.batch, 1, 1 + p_.vectors, SetDiagonal<int>{sizes_.words}, stream);
     householder::measure_columns<T>(p_.batch, p_.rows, p_.vectors,
                                     Matrices<const T>::compact(given, p_.rows, p_.vectors), {},

@@ -6,10 +6,23 @@
 
 #include "cuda/common/rotation.cuh"
 #include "cuda/common/team.cuh"
+#include "cuda/householder/column_scales.cuh"
 #include "cuda/solve/wide_range.cuh"
 #include "cuda/svd/full_rank.cuh"
 
 namespace jaxlinalg::cuda::svd {
+
+// By how many bits a column of B is brought down, so that its norm, and so Q^H B, is finite.
+template <class T>
+struct Headroom {
+  static constexpr int kBits = 17;  // for 2^31 rows
+  householder::ColumnSizes<T> sizes;
+
+  JAXLINALG_INLINE int of(std::int64_t matrix, std::int64_t col) const {
+    using E = Exponent<Real<T>>;
+    return (sizes.size(matrix, col) >> E::kShift) > 2 * E::kBias - kBits ? kBits : 0;
+  }
+};
 
 template <class T>
 struct SmallTriangles {
@@ -18,6 +31,7 @@ struct SmallTriangles {
   int n, vectors;
   Tolerances tolerances;
   Matrices<const T> r, c;
+  Headroom<T> headroom;
   Matrices<T> x;
   std::int32_t* rank;  // optional
 };
@@ -49,7 +63,7 @@ class SmallTriangleSolver {
       failed |= !orthogonalize(!full);
 #pragma unroll 4
       for (int k = 0; k < p_.n; ++k) square = add_square(square, slot().r[own()][k]);
-      const R value = square > Limits<R>::kSafeSquare ? std::sqrt(square) : 0;
+      const R value = square > floor_ ? std::sqrt(square) : 0;
       const R largest = lanes_max<kSize>(value);
       failed |= !full && largest * scale_.inverse() > Limits<R>::kLargest;
       if (!full) kept = value > tolerances().cutoff(largest);
@@ -68,7 +82,8 @@ class SmallTriangleSolver {
       if (own() < p_.n && Team::index() < chunk_.count) {
         p_.x(matrix_, own(), vector) = failed || !is_finite_magnitude<R>(size)
                                            ? not_a_number<T>()
-                                           : solve::shifted(x, scale_.exponent - unit.exponent);
+                                           : solve::shifted(x, scale_.exponent - unit.exponent +
+                                                                   p_.headroom.of(matrix_, vector));
       }
     }
   }
@@ -148,13 +163,16 @@ class SmallTriangleSolver {
   }
 
   // Two lanes take a pair of rows, in the order of a tournament. Returns whether it converged.
-  JAXLINALG_INLINE bool orthogonalize(bool active) const {
+  JAXLINALG_INLINE bool orthogonalize(bool active) {
+    const R norm = std::sqrt(square_), negligible = Limits<R>::kEpsilon * norm;
+    raise_floor(smaller<double>(negligible, tolerances().cutoff(norm)));
 #pragma unroll 1
     for (int i = 0; i < kSize; ++i) slot().j[i][own()] = from_real<T>(i == own());
     const int rounds = round_up(p_.n, 2) - 1, pair = own() / 2;
     const bool plays = 2 * pair <= rounds;
 #pragma unroll 1
     for (int sweep = 0; sweep < kMostSweeps && warp_any(active); ++sweep) {
+      if (active && sweep == kMostSweeps / 2) raise_floor(negligible);
       bool unsettled = false;
 #pragma unroll 1
       for (int round = 0; round < rounds; ++round) {
@@ -169,6 +187,12 @@ class SmallTriangleSolver {
     }
     sync_warp();
     return !active;
+  }
+
+  // Beside zero columns there are more rows than can be orthogonal, and the surplus only shrinks.
+  // So rows far below `size` are left alone, and count as zero.
+  JAXLINALG_INLINE void raise_floor(R size) {
+    floor_ = larger(floor_, add_square(R{0}, Limits<R>::kEpsilon * size));
   }
 
   JAXLINALG_INLINE bool rotate(bool active, int first, int second) const {
@@ -186,7 +210,7 @@ class SmallTriangleSolver {
     y_y = lanes_sum<2>(y_y);
     x_y = lanes_sum<2>(x_y);
     const R noise = Limits<R>::kEpsilon * root(x_x) * root(y_y);
-    if (smaller(x_x, y_y) <= Limits<R>::kSafeSquare || largest_part(x_y) <= noise / 2) return false;
+    if (smaller(x_x, y_y) <= floor_ || largest_part(x_y) <= noise / 2) return false;
     const auto rotation = Rotation<T>::diagonalizing(x_x, y_y, x_y);
 #pragma unroll 2
     for (int k = own() % 2; k < end; k += 2) {
@@ -200,8 +224,9 @@ class SmallTriangleSolver {
   const Chunk chunk_;
   const std::int64_t matrix_;
   Scale<R> scale_;
-  R square_ = 0;  // of R's norm
-  T inverse_;     // of the lane's entry of the diagonal
+  R square_ = 0;                      // of R's norm
+  R floor_ = Limits<R>::kSafeSquare;  // for a row's square
+  T inverse_;                         // of the lane's entry of the diagonal
 };
 
 template <class T, int kSize>

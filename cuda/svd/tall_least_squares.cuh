@@ -19,6 +19,33 @@ struct UpperTriangle {
   }
 };
 
+// A row of ColumnSizes, with a thread for each column. For long ones it is left zero.
+template <class T>
+struct ShortColumnSizes {
+  static constexpr int kMostRows = 64;
+  View<const T> b;
+
+  JAXLINALG_INLINE int operator()(std::int64_t matrix, std::int64_t, std::int64_t word) const {
+    int size = 0;
+    if (word == 0 || b.rows > kMostRows) return size;
+#pragma unroll 8
+    for (int i = 0; i < b.rows; ++i) size = larger(size, magnitude(b(matrix, i, word - 1)));
+    return size;
+  }
+};
+
+// The entries of B with their headroom, if `sign` is -1, or those of X without it.
+template <class T>
+struct ShiftedColumns {
+  View<const T> entries;
+  Headroom<T> headroom;
+  int sign;
+
+  JAXLINALG_INLINE T operator()(std::int64_t matrix, std::int64_t i, std::int64_t j) const {
+    return entries(matrix, i, j) * Scale<Real<T>>{sign * headroom.of(matrix, j)}.factor();
+  }
+};
+
 // For a matrix of full rank an entry of `given`, or `constant` if there is none. For any other, the
 // entry that `target` has.
 template <class T>
@@ -91,10 +118,13 @@ class TallLeastSquares {
  public:
   TallLeastSquares(const LeastSquares& problem, void* workspace)
       : p_(problem), first_(workspace, p_.batch), second_(first_) {
+    sizes_ = take_view<int>(first_, 1, 1 + p_.vectors);
+    headroom_.sizes.words = Matrices<int>::compact(sizes_.data, 1, sizes_.cols);
     if (p_.cols > Small::kMostRows || p_.vectors > Small::kMostVectors) large_.emplace(p_, first_);
     h_ = take_view<T>(first_, p_.rows, p_.cols);
     tau_ = take_view<T>(first_, 1, p_.cols);
     second_ = first_;
+    sides_ = take_view<T>(second_, p_.rows, p_.vectors);
     reflected_ = take_view<T>(second_, p_.rows, p_.vectors);
     factor_ = {{p_.dtype, Precision::kFull, p_.batch, p_.rows, p_.cols, false}, first_};
     reflect_ = {{p_.dtype, p_.batch, p_.rows, p_.cols, p_.cols, p_.vectors, true, true}, second_};
@@ -106,14 +136,27 @@ class TallLeastSquares {
 
   void run(const LeastSquares::Buffers& buffers, Stream stream) const {
     factor_({buffers.a, h_.data, tau_.data}, stream);
-    reflect_({h_.data, tau_.data, buffers.b, reflected_.data}, stream);
-    if (large_) return large_->solve(h_, reflected_, buffers, stream);
+    const auto b = View<const T>::of(buffers.b, p_.rows, p_.vectors);
+    fill(p_.batch, sizes_, ShortColumnSizes<T>{b}, stream);
+    if (p_.rows > ShortColumnSizes<T>::kMostRows) {
+      householder::measure_columns<T>(p_.batch, p_.rows, p_.vectors,
+                                      Matrices<const T>::compact(b.data, p_.rows, p_.vectors), {},
+                                      headroom_.sizes, stream);
+    }
+    fill(p_.batch, sides_, ShiftedColumns<T>{b, headroom_, -1}, stream);
+    reflect_({h_.data, tau_.data, sides_.data, reflected_.data}, stream);
+    if (large_) {
+      const auto x = View<T>::of(buffers.x, p_.cols, p_.vectors);
+      large_->solve(h_, reflected_, buffers, stream);
+      return fill(p_.batch, x, ShiftedColumns<T>{x, headroom_, 1}, stream);
+    }
     launch_small_triangles<T>({p_.batch,
                                static_cast<int>(p_.cols),
                                static_cast<int>(p_.vectors),
                                {p_.rtol, p_.atol},
                                Matrices<const T>::compact(h_.data, p_.rows, p_.cols),
                                Matrices<const T>::compact(reflected_.data, p_.rows, p_.vectors),
+                               headroom_,
                                Matrices<T>::compact(buffers.x, p_.cols, p_.vectors),
                                buffers.rank},
                               stream);
@@ -123,7 +166,9 @@ class TallLeastSquares {
   const LeastSquares p_;
   BumpAllocator first_, second_;
   std::optional<LargeTriangles<T>> large_;
-  View<T> h_, tau_, reflected_;
+  View<int> sizes_;
+  Headroom<T> headroom_;
+  View<T> h_, tau_, sides_, reflected_;
   Nested<Geqrf> factor_;
   Nested<Ormqr> reflect_;
 };

@@ -117,7 +117,7 @@ struct Strip {
 #pragma unroll 1
       for (int k = 0; k < count; ++k) rotate(tile, k);
       sync_block();
-      sound &= store<false>(tile);
+      if (tile + 1 < index) sound &= store<false>(tile);  // The last waits, to shorten the chain.
       sync_block();
     }
 
@@ -131,6 +131,7 @@ struct Strip {
     }
     sync_block();
     if (lane == 0) store_release(sweeps_done(index), number + 1);
+    if (index > 0) sound &= store<false>(index - 1);
     sound &= store<true>(index);
     sync_block();
     return sound;

@@ -162,6 +162,7 @@ class Solve(NamedTuple):
     # Whether PyTorch's `vmap` puts right-hand sides side by side, rather than repeat their matrix.
     folds_mapped: bool = False
     by_transpose: bool = False  # whether it is transposed by a call with the transposed matrix
+    scratch: int = 1  # The most workspace that more right-hand sides add, over their own size.
 
 
 @dataclass(frozen=True, eq=False)

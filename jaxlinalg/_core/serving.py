@@ -9,7 +9,6 @@ from jaxlinalg._core import backends
 from jaxlinalg._core.description import Operation, Options, Shape, Signature, Spec
 
 SLOWER = "the original is as fast at this size"
-NOT_CONFIRMED = "no card has confirmed jaxlinalg's kernel"
 
 # On a CPU, only small matrices gain: any up to the first side, and batches up to the second.
 # Otherwise the kernels are LAPACK's, as the frameworks' are, after one more copy.
@@ -17,8 +16,6 @@ _CPU_SIDES = 32, 128
 _CPU_BATCH = 8
 # These gain up to the second side even on one matrix, with any number of right-hand sides.
 _LU_KERNELS = "lu_factor", "solve", "inv", "det", "slogdet"
-# On a GPU, a program that never asked for these must not be the first to run them.
-UNCONFIRMED = {*_LU_KERNELS, "lu_solve", "svd", "svdvals", "pinv", "lstsq"}
 
 
 class Call(NamedTuple):
@@ -54,8 +51,6 @@ def refusal(
         return "jaxlinalg was built without CUDA"
     if device == "cuda" and (fault := backends.load(device).unusable(index)):
         return str(fault)
-    if device == "cuda" and operation.kernel in UNCONFIRMED:
-        return NOT_CONFIRMED
     try:
         signature = operation.check(arrays, options)
         if any(x.dtype != item.dtype for x, item in zip(arrays, signature.operands, strict=True)):

@@ -34,26 +34,46 @@ def call_at_once(
     """As `call_by_groups`, or None for a list that only that can serve."""
     if any(x.ndim != 2 or is_symbolic(x.shape) or 0 in x.shape for x in items):
         return None
-    if len({x.sharding for x in items if not isinstance(x, jax.core.Tracer)}) > 1:
+    concrete = [x for x in items if not isinstance(x, jax.core.Tracer)]
+    places: set[Any] = {x.sharding for x in concrete}
+    platforms = {device.platform for place in places for device in place.device_set}
+    if len(places) > 1 or ("cpu" in platforms and not backends.runs_gpu_kernels("cpu")):
         return None
-    results = _jitted(operation, options)(*items)
-    each = len(results) // len(items)
-    return [list(results[i::each]) for i in range(each)]
+    # So that a list in another order needs no other program.
+    order = sorted(range(len(items)), key=lambda i: (items[i].shape, items[i].dtype.num))
+    ordered = [items[i] for i in order]
+    try:
+        if len(concrete) == len(items):
+            results = _jitted(operation, options)(*ordered)
+        else:  # Under `grad`, they may lie on several devices, which `jit` refuses.
+            results = _bind(*ordered, operation=operation, options=options)
+    except (TypeError, ValueError):
+        lists.checked_groups(NAMESPACE, operation, items, options)  # It names the index.
+        raise
+    each, ranks = len(results) // len(items), np.argsort(order).tolist()
+    return [[results[rank * each + i] for rank in ranks] for i in range(each)]
+
+
+def _bind(*items: jax.Array, operation: Operation, options: Options) -> Sequence[jax.Array]:
+    dtypes = (signature.operands[0].dtype for signature in _signatures(operation, items, options))
+    converted = [
+        x if x.dtype == dtype else x.astype(dtype) for x, dtype in zip(items, dtypes, strict=True)
+    ]
+    results: Sequence[jax.Array] = _primitive.bind(*converted, operation=operation, options=options)
+    return results
 
 
 @functools.lru_cache(maxsize=1024)
-def _jitted(operation: Operation, options: Options) -> Callable[..., Sequence[jax.Array]]:
+def _jitted(
+    operation: Operation, options: Options, inner: bool = False
+) -> Callable[..., Sequence[jax.Array]]:
+    """`inner` is as in primitives.py."""
+
     def traced(*items: jax.Array) -> Sequence[jax.Array]:
-        lists.checked_groups(NAMESPACE, operation, items, options)
-        signatures = _signatures(operation, items, options)
-        converted = [x.astype(s.operands[0].dtype) for x, s in zip(items, signatures, strict=True)]
-        results: Sequence[jax.Array] = _primitive.bind(
-            *converted, operation=operation, options=options
-        )
-        return results
+        return _bind(*items, operation=operation, options=options)
 
     traced.__name__ = traced.__qualname__ = operation.name
-    return jax.jit(traced, inline=True)
+    return jax.jit(traced)
 
 
 def _signatures(operation: Operation, items: Sequence[Any], options: Options) -> list[Signature]:
@@ -68,7 +88,7 @@ def _by_groups(*items: jax.Array, operation: Operation, options: Options) -> lis
 
 
 def _evaluate(*items: jax.Array, operation: Operation, options: Options) -> Sequence[jax.Array]:
-    return primitives.evaluate_eagerly(operation, lambda: _jitted(operation, options)(*items))
+    return primitives.evaluate_eagerly(operation, lambda: _jitted(operation, options, True)(*items))
 
 
 def _evaluate_abstractly(
@@ -80,9 +100,11 @@ def _evaluate_abstractly(
 
 def _batch(
     items: Sequence[Any], axes: Sequence[int | None], **parameters: Any
-) -> tuple[Sequence[Any], Sequence[int]]:
-    results = jax.vmap(functools.partial(_by_groups, **parameters), tuple(axes))(*items)
-    return results, [0] * len(results)
+) -> tuple[Sequence[Any], Sequence[int | None]]:
+    by_groups = functools.partial(_by_groups, **parameters)
+    each = len(jax.eval_shape(jax.vmap(by_groups, tuple(axes)), *items)) // len(items)
+    mapped = [None if axis is None else 0 for axis in axes for _ in range(each)]
+    return jax.vmap(by_groups, tuple(axes), mapped)(*items), mapped
 
 
 def _differentiate(items: Sequence[Any], tangents: Sequence[Any], **parameters: Any) -> Any:

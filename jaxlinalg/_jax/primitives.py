@@ -48,8 +48,13 @@ def call(
 
 
 @functools.lru_cache(maxsize=1024)
-def _jitted(operation: Operation, options: Options) -> Callable[..., Sequence[jax.Array]]:
-    """Under `jit`, an eager call runs the checks only once for each shape."""
+def _jitted(
+    operation: Operation, options: Options, inner: bool = False
+) -> Callable[..., Sequence[jax.Array]]:
+    """Under `jit`, an eager call runs the checks only once for each shape.
+
+    `inner` gives a twin, for the primitive to call when `jit` itself evaluates it.
+    """
     operation.encode(options)  # A refused 2.0 must not be kept, since it equals a valid 2.
 
     def traced(*operands: jax.Array) -> Sequence[jax.Array]:
@@ -83,8 +88,8 @@ def check(operation: Operation, arrays: Sequence[Any], options: Options) -> Sign
     return operation.check(specs, options, jnp.result_type(float).name)
 
 
-def _evaluate(operation: Operation, *operands: jax.Array, **parameters: Any) -> Sequence[jax.Array]:
-    return evaluate_eagerly(operation, lambda: call(operation, operands, **parameters))
+def _evaluate(operation: Operation, *operands: jax.Array, options: Options) -> Sequence[jax.Array]:
+    return evaluate_eagerly(operation, lambda: _jitted(operation, options, True)(*operands))
 
 
 def evaluate_eagerly(
@@ -188,7 +193,9 @@ def _custom_call(
     if any(is_symbolic(x.shape) for x in context.avals_in):
         splittable = False  # A sharding rule states every size.
     exporting = context.module_context.lowering_parameters.for_export
-    arrays = for_any_vectors(signature, backends.outputs(signature, launch, portable=exporting))
+    arrays = for_any_vectors(
+        operation, signature, backends.outputs(signature, launch, portable=exporting)
+    )
     outputs = [batched_like(context.avals_in[0], batch_rank, array) for array in arrays]
     # The default layouts are row-major, as the kernels' are. bindings/xla.h lists the attributes.
     lowering = jax.ffi.ffi_lowering(

@@ -46,11 +46,11 @@ def representative(signature: Signature) -> Signature:
     )
 
 
-def for_any_vectors(signature: Signature, outputs: list[Spec]) -> list[Spec]:
-    """With room for symbolic right-hand sides. They add at most their own size to a workspace."""
+def for_any_vectors(operation: Operation, signature: Signature, outputs: list[Spec]) -> list[Spec]:
+    """With room for symbolic right-hand sides."""
     b = signature.operands[-1]
-    if len(outputs) == len(signature.results) or not is_symbolic(b.shape):
+    if not operation.solve or len(outputs) == len(signature.results) or not is_symbolic(b.shape):
         return outputs
     *results, ((*batch, size), dtype) = outputs
-    size += math.prod(b.shape) * np.dtype(b.dtype).itemsize
+    size += operation.solve.scratch * math.prod(b.shape) * np.dtype(b.dtype).itemsize
     return [*results, Spec((*batch, size), dtype)]

@@ -69,7 +69,7 @@ CHOLESKY = Operation(
         (UPPER,),
         _results,
     ),
-    loses=alone_beyond(float64=8192, complex128=2048),
+    loses=alone_beyond(float64=10000, complex128=8192),
 )
 CHOLESKY_EX = with_info(CHOLESKY)
 # For `jaxlinalg.jax`: it factors (A + Aᴴ) / 2, which the kernels form as they read.

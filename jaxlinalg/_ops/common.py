@@ -49,7 +49,7 @@ def with_info(plain: Operation) -> Operation:
 
 
 def alone_beyond(**sides: int) -> Callable[[Signature], bool]:
-    """A `loses` for a single matrix with a side beyond that for its dtype. Those are an H100's."""
+    """A `loses` for a single matrix with a side beyond that for its dtype. Those are an H200's."""
 
     def loses(call: Signature) -> bool:
         shape, dtype = call.operands[0]

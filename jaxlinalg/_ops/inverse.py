@@ -49,7 +49,7 @@ CHO_INVERSE = Operation(
     (UPPER, PRECISION),
     _results,
     rule=Rule(_jvp, _vjp, lambda operands, results: (*operands, *results), first_entry),
-    loses=alone_beyond(float64=4096, complex128=2048),
+    loses=alone_beyond(float64=8192, complex128=4096),
 )
 
 

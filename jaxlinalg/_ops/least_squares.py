@@ -110,8 +110,7 @@ LSTSQ = Operation(
         witness=None,
         last_vjp=functools.partial(_lstsq_vjp, with_a=False),
     ),
-    solve=Solve(vector_axis=lambda _: -1, folds_mapped=True, by_transpose=True),
-    loses=lambda _: True,  # The vendor's is by QR alone, and no card has timed ours beside it.
+    solve=Solve(vector_axis=lambda _: -1, folds_mapped=True, by_transpose=True, scratch=7),
 )
 # These also drop the singular values at or below `atol`, and both give the rank.
 PINV_ATOL: Operation = replace(

@@ -33,8 +33,7 @@ from jaxlinalg._ops.common import (
 from jaxlinalg._ops.failed_vectors import failed_vectors, ignoring, less, zeroing
 from jaxlinalg._ops.triangular import MAX_SIDE, solution, solve_triangular
 
-# No card has timed this family on a single large matrix, so `patch()` leaves that to the vendor.
-LOSES = alone_beyond(float32=128, float64=128, complex64=128, complex128=128)
+LOSES = alone_beyond(complex128=4096)  # by the products' rate
 
 FACTOR = Operand("LU", rank=2)
 PIVOTS = Operand("pivots", 1, to_index, differentiated=False, typical=lambda factor: factor[:-1])

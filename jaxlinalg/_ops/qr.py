@@ -214,9 +214,7 @@ def _ormqr_loses(call: Signature) -> bool:
     if math.prod(call.batch) == 1 and call.operands[0].shape[0] <= 16:
         return True
     many = min(call.results[0].shape) >= 512
-    return alone_beyond(complex128=256, **({"float64": 512, "complex64": 512} if many else {}))(
-        call
-    )
+    return many and alone_beyond(float64=2048, complex64=1024, complex128=1024)(call)
 
 
 def _with_q(options: Options) -> tuple[Operation, Options, slice] | None:
@@ -246,7 +244,7 @@ HOUSEHOLDER_PRODUCT = Operation(
     _householder_product,
     rule=Rule(_product_jvp, _product_vjp, lambda operands, _: operands, _reflectors_read),
     empty=_identity_first,
-    loses=alone_beyond(complex128=1024),
+    loses=alone_beyond(complex128=2048),
 )
 # op(Q) C, or C op(Q), for the square Q of a compact form, as LAPACK's ormqr. Only `patch` calls it.
 ORMQR = Operation(

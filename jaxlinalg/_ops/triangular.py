@@ -96,11 +96,11 @@ def _matrix_and_solution(operands: Arrays, results: Arrays) -> Arrays:
 def _loses(call: Signature) -> bool:
     """With few vectors, by the chain of diagonal blocks, and with many, by the products' rate."""
     vectors = math.prod(call.results[0].shape) // call.operands[0].shape[0]
-    if vectors == 1:
-        return alone_beyond(float32=512, float64=384, complex64=128, complex128=128)(call)
+    if vectors <= 4:
+        return alone_beyond(complex64=2048)(call)
     if vectors <= 8:
         return alone_beyond(complex64=256, complex128=256)(call)
-    return vectors >= 2048 and alone_beyond(float64=4096, complex128=512)(call)
+    return vectors >= 2048 and alone_beyond(float64=8192, complex128=4096)(call)
 
 
 SOLVE_TRIANGULAR = Operation(

@@ -72,8 +72,6 @@ def _lstsq(
     """LAPACK's xGELS, which takes the rank to be full. The other drivers are only the CPU's."""
     if driver_of(a, driver) != "gels":
         raise Declined("its driver is not gels")
-    if a.is_cuda and "lstsq" in serving.UNCONFIRMED:
-        raise Declined(serving.NOT_CONFIRMED)
     require_matrices(a)
     vector = b.ndim > 0 and is_vector(a, b)
     b = b.unsqueeze(-1) if vector else b

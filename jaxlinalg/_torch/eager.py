@@ -162,7 +162,9 @@ def prepare(operation: Operation, signature: Signature, device: torch.device) ->
     if hasattr(backend, "set_thread_limit"):
         start = functools.partial(_start_within_thread_count, backend.set_thread_limit, start)
     updated, outputs = operation.updated, backends.outputs(signature, launch)
-    allocators = [allocator_of(array, device) for i, array in enumerate(outputs) if i not in updated]
+    allocators = [
+        allocator_of(array, device) for i, array in enumerate(outputs) if i not in updated
+    ]
     first = len(signature.operands)
     sizes = [
         math.prod(signature.batch[:rank] + shape) * getattr(torch, dtype).itemsize

@@ -13,7 +13,8 @@ from torch import Tensor
 from jaxlinalg._core import backends, lists
 from jaxlinalg._core.description import Operation, Options, Spec, dtype_name
 from jaxlinalg._torch import internals
-from jaxlinalg._torch.eager import allocator_of
+from jaxlinalg._torch.eager import allocator_of, check
+from jaxlinalg._torch.namespace import NAMESPACE
 from jaxlinalg._torch.observer import PLAIN_TYPES, observer
 
 
@@ -30,10 +31,11 @@ def call_at_once(
         try:
             launch, kinds = _borrow(backends.load(device.type, operation), list(items))
             allocators = [
-                _allocators(operation, options, x.shape, x.dtype, count, device) for x, count in kinds
+                _allocators(operation, options, x.shape, x.dtype, count, device)
+                for x, count in kinds
             ]
         except (RuntimeError, BufferError, TypeError, ValueError):
-            return None
+            return _call_promoted(operation, items, options)
         stacks = [[allocate() for allocate in own] for own in allocators]
         named = f"jaxlinalg::{operation.symbol}"
         with internals.profiled(named, []) if internals.is_profiling() else nullcontext():
@@ -48,6 +50,21 @@ def call_at_once(
             parts += _unstack(stack) if count > 1 else (stack,)
         results.append(launch.in_order(parts))
     return results
+
+
+def _call_promoted(
+    operation: Operation, items: Sequence[Tensor], options: Options
+) -> list[list[Tensor]] | None:
+    """Tries again if an item has a dtype that no kernel takes."""
+    groups = lists.checked_groups(NAMESPACE, operation, items, options)
+    promoted = list(items)
+    for indices in groups:
+        dtype = getattr(torch, check(operation, [items[indices[0]]], options).operands[0].dtype)
+        for i in indices:
+            promoted[i] = items[i].to(dtype)
+    if all(map(operator.is_, promoted, items)):
+        return None
+    return call_at_once(operation, promoted, options)
 
 
 def _are_plain(items: Sequence[Tensor]) -> bool:
@@ -97,4 +114,6 @@ def _allocators(
     if signature.is_empty or signature.operands != (given,):
         raise ValueError(given)
     batch = (count,) if count > 1 else ()
-    return [allocator_of(Spec(batch + item.shape, item.dtype), device) for item in signature.results]
+    return [
+        allocator_of(Spec(batch + item.shape, item.dtype), device) for item in signature.results
+    ]

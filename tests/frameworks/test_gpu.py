@@ -1,11 +1,13 @@
 """What only a real GPU can show: streams, graphs, and inputs of many gigabytes."""
 
+import math
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import pytest
 import torch
 
+from jaxlinalg._core.description import Spec
 from tests.support.backends import place, upload
 from tests.support.checks import assert_no, assert_same_bits, to_numpy
 from tests.support.forms import PLAIN_FORMS
@@ -108,6 +110,18 @@ def test_a_full_device_gives_every_copy_of_a_matrix_the_same_bits(gpu, form, dty
         assert_no(form.complaints(operands, to_numpy(x[-3:] for x in outputs)))
 
 
+def planned_bytes(form, shape):
+    """For one float32 item: its workspace, and its operands and results."""
+    items = form.arguments(shape, "float32")
+    launch = form.plan([Spec(*item) for item in items], "cuda")[1]
+    arrays = items + form.results(shape, "float32")
+    return launch.workspace_per_matrix, sum(4 * math.prod(sides) for sides, _ in arrays)
+
+
+# Their small routes may take several launches, with a workspace between: see test_scratch.py.
+IN_STEPS = {"solve", "inv", "svd", "svdvals", "polar", "pinv", "lstsq", "cholesky_update"}
+
+
 @each_op
 def test_no_memory_beyond_the_outputs_and_a_few_vectors(gpu, form):
     for shape in gpu.routes(form, "float32").largest_each():
@@ -118,7 +132,8 @@ def test_no_memory_beyond_the_outputs_and_a_few_vectors(gpu, form):
         outputs = form(*tensors)
         stats = torch.cuda.memory_stats()
         scratch = stats["requested_bytes.all.peak"] - stats["requested_bytes.all.current"]
-        assert scratch <= len(outputs[0]) * 8 * max(shape) * 4, shape
+        workspace = planned_bytes(form, shape)[0] if form.op in IN_STEPS else 0
+        assert scratch <= len(outputs[0]) * (workspace + 8 * max(shape) * 4), shape
         del outputs
 
 
@@ -132,8 +147,10 @@ def test_more_than_2_to_the_31_elements(gpu):
         shapes = sorted(gpu.routes(form, "float32").one_each(), key=min)
         shapes = [shape for shape in shapes if min(shape) >= 3]
         for shape in {shapes[0], shapes[len(shapes) // 2], shapes[-1]}:
-            operands = form.random(7, shape, "float32")
-            outputs = form(*tiled(operands, 2**31 // (shape[0] * shape[1]) + 14))
+            operands, batch = form.random(7, shape, "float32"), 2**31 // math.prod(shape) + 14
+            if 1.2 * batch * sum(planned_bytes(form, shape)) > torch.cuda.mem_get_info()[0]:
+                continue  # The SVD of a small matrix can need many times its input.
+            outputs = form(*tiled(operands, batch))
             for end in (slice(7), slice(-7, None)):
                 complaints += form.complaints(operands, to_numpy([x[end] for x in outputs]))
             del outputs

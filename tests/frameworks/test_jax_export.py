@@ -19,7 +19,7 @@ from tests.support.forms import FORMS
 from tests.support.smooth import definite, gaussian
 
 KERNELS = ("cholesky", "qr", "eigh", "cho_solve", "solve_triangular", "softmax", "argmax", "gelu")
-KERNELS += ("lu_factor", "lu_solve", "solve", "det")
+KERNELS += ("lu_factor", "lu_solve", "solve", "det", "lstsq")
 ALLOWED = [
     export.DisabledSafetyCheck.custom_call(f"jaxlinalg_{module}_{kernel}")
     for module in ("cpu", "cuda", "emulator")
@@ -103,6 +103,15 @@ def test_a_general_solve_takes_any_right_hand_sides(
     program = exported(forward_backend, solve, f"{'' if shared else 'b, '}{n}, {n}", f"b, {n}, k")
     a, b = gaussian((1, n, n), "float32"), gaussian((1, n, 150 if shared else 301), "float32")
     operands = (a[0], np.concatenate([b, -b])) if shared else (a, b)
+    assert_alike(forward_backend, program, solve, *operands)
+
+
+def test_least_squares_take_any_right_hand_sides(forward_backend: Backend) -> None:
+    def solve(a: jax.Array, b: jax.Array) -> list[jax.Array]:
+        return list(jaxlinalg.lstsq(a, b))
+
+    program = exported(forward_backend, solve, "8, 8", "8, k")
+    operands = gaussian((8, 8), "float32"), gaussian((8, 1500), "float32")
     assert_alike(forward_backend, program, solve, *operands)
 
 

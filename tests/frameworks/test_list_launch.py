@@ -42,8 +42,12 @@ def complaints(form, items, results):
 @pytest.mark.parametrize("name", PADDED)
 def test_padding_leaves_each_item_its_accuracy(kernel_backend, name, dtype):
     form = FORMS[name]
-    families = form.families if not kernel_backend.emulated else form.families[:: 5 + len(dtype) % 3]
-    items = [a for n in orders(kernel_backend, name) for a in form.matrices(families, (n, n), dtype)]
+    families = (
+        form.families if not kernel_backend.emulated else form.families[:: 5 + len(dtype) % 3]
+    )
+    items = [
+        a for n in orders(kernel_backend, name) for a in form.matrices(families, (n, n), dtype)
+    ]
     assert not complaints(form, items, run(kernel_backend, with_info(name), items))
 
 
@@ -53,7 +57,11 @@ def test_an_items_own_zero_values_keep_their_vectors(kernel_backend, name, dtype
     for n in orders(kernel_backend, name):
         x = gaussian((n, n), dtype)
         kept = np.arange(n) % 3 == 1
-        items += [0 * x, (x + x.conj().T) * np.outer(kept, kept), np.diag(kept * x[0].real + 0 * x[0])]
+        items += [
+            0 * x,
+            (x + x.conj().T) * np.outer(kept, kept),
+            np.diag(kept * x[0].real + 0 * x[0]),
+        ]
     assert not complaints(FORMS[name], items, run(kernel_backend, with_info(name), items))
 
 
@@ -80,12 +88,53 @@ def mixed():
 def test_any_shapes_and_dtypes_give_both_frameworks_the_same_bits(kernel_backend, name):
     items, function = mixed(), getattr(jaxlinalg, name)
     results = run(kernel_backend, function, items)
-    for a, got, in_jax in zip(items, results, run(kernel_backend, function, items, "jax"), strict=True):
+    for a, got, in_jax in zip(
+        items, results, run(kernel_backend, function, items, "jax"), strict=True
+    ):
         assert_same_bits(got, in_jax)
         alone = kernel_backend.run(function, a)
         assert [(x.shape, x.dtype) for x in got] == [(x.shape, x.dtype) for x in alone]
         for x, y in zip(got, alone, strict=True):
             np.testing.assert_allclose(abs(x), abs(y), atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "int8"])
+def test_an_item_to_promote_changes_no_other(kernel_backend, dtype):
+    items = [gaussian((n, n), "float32") for n in (30, 36)]
+    expected = run(kernel_backend, jaxlinalg.qr, items)
+    for framework in "torch", "jax":
+        results = run(kernel_backend, jaxlinalg.qr, [*items, np.eye(3, dtype=dtype)], framework)
+        assert_same_bits([*results[0], *results[1]], [*expected[0], *expected[1]])
+
+
+def test_another_order_needs_no_other_program(kernel_backend):
+    items = [gaussian((n, n), "float32") for n in (11, 5, 12)]
+    expected = run(kernel_backend, jaxlinalg.qr, items, "jax")
+    with jax.no_tracing(True):
+        results = run(kernel_backend, jaxlinalg.qr, items[::-1], "jax")
+    for got, wanted in zip(results, expected[::-1], strict=True):
+        assert_same_bits(got, wanted)
+
+
+def test_vmap_leaves_an_unmapped_item_unmapped():
+    fixed = 4 * jax.numpy.eye(3)
+    mapped = jax.vmap(lambda x: jaxlinalg.cholesky([x, fixed]), out_axes=[0, None])
+    for function in mapped, jax.jit(mapped):
+        first, second = function(9 * jax.numpy.ones((5, 1, 1)))
+        assert (first == 3).all() and (second == fixed / 2).all()
+
+
+def test_a_gradient_over_two_devices():
+    items = [jax.device_put(4 * np.eye(n, dtype="float32"), jax.devices("cpu")[n]) for n in (1, 2)]
+    gradients = jax.grad(lambda x: jaxlinalg.cholesky(x)[0].sum())(items)
+    assert [x.sum() for x in gradients] == [0.25, 0]
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_debug_nans_on_a_first_call(emulator, listed):
+    a = -jax.numpy.eye(5)
+    with jax.debug_nans(True), pytest.raises(FloatingPointError):
+        jax.block_until_ready(jaxlinalg.cholesky([a, a] if listed else a))
 
 
 def test_it_is_one_custom_call(kernel_backend):
@@ -133,6 +182,8 @@ def test_a_saved_program_runs(kernel_backend):
     function = jax.jit(lambda x: [tuple(own) for own in jaxlinalg.qr(x)])
     names = [f"jaxlinalg_{name}_qr" for name in ("cuda", "emulator")]
     checks = [jax.export.DisabledSafetyCheck.custom_call(name) for name in names]
-    saved = jax.export.export(function, platforms=[kernel_backend.device], disabled_checks=checks)(items)
+    saved = jax.export.export(function, platforms=[kernel_backend.device], disabled_checks=checks)(
+        items
+    )
     for got, wanted in zip(saved.call(items), function(items), strict=True):
         assert_same_bits(to_numpy(got), to_numpy(wanted))

@@ -178,7 +178,8 @@ def test_least_squares_does_not_square_the_condition_number(framework, shape, or
     a, b, da, weights = (framework.place(y.astype("float32")) for y in (a, a @ x, da, weights))
 
     def loss(t):
-        return (a @ jaxlinalg.lstsq(a + t * da, b).solution * weights).sum()
+        solution = jaxlinalg.lstsq(a + t * da, b).solution
+        return (a[..., None] * solution * weights[:, None]).sum()  # On a GPU, JAX's `@` is in TF32.
 
     got = derivative(framework, loss, order, at=np.float32(0))
     assert abs(got - expected) <= bound

@@ -78,8 +78,10 @@ class Eigvalsh(_Hermitian):
     def launches(self, dtype, device):
         yield from super().launches(dtype, device)
         size = np.dtype(dtype).itemsize
-        yield self, 2, ({4: 390, 8: 280, 16: 200}[size],) * 2, "reduction in a cluster"
-        yield self, 2, ({4: 1700, 8: 1200, 16: 800}[size],) * 2, "reduction in memory"
+        n = {4: 390, 8: 280, 16: 200}[size]
+        yield self, 2, (n, n), "reduction on a grid"
+        yield self, multiprocessors(device) // 2, (n, n), "reduction in a cluster"
+        yield self, 5, ({4: 1700, 8: 1200, 16: 800}[size],) * 2, "reduction in memory"
 
 
 class _TimedHermitian(Benchmark):

@@ -11,6 +11,7 @@ from benchmarks.residuals import adjoint, double, power_of_two, product_minus
 from jaxlinalg._core.description import Spec
 from tests.ops.cases_triangular import TimedSolve, gaussian_entries
 from tests.support.case import Benchmark, Form
+from tests.support.large import multiprocessors
 
 
 def _unitary(d):
@@ -161,6 +162,8 @@ class Solve(_General):
     def launches(self, dtype, device):
         for n in (3, 13, 29, 50, 270):
             yield replace(self, vectors=35), 3, (n, n), "many vectors"
+        for n in (3, 7, 13, 29) if dtype == "float32" else ():
+            yield self, 256 * multiprocessors(device) // n + 1, (n, n), "many"
 
 
 class LuSolve(Solve):
@@ -223,17 +226,18 @@ def _product_of_pivots(factor, pivots):
 
 
 def _exact_determinant(a):
-    """In long double, corrected to first order for the factors' rounding. And its condition."""
+    """A long double and a power of two, corrected for the factors' rounding. And the condition."""
     scales = _column_scales(a)
     a = double(a) / scales
     factor, pivots = LU_FACTOR.reference(a)
     permuted = np.take_along_axis(a, rows_in_order(pivots, a.shape[-1])[..., None], 1)
     inverse = np.linalg.inv(permuted)
     correction = np.einsum("bij,bji->b", inverse, product_minus(*triangles(factor), permuted))
-    product = _product_of_pivots(factor, pivots)
-    product *= np.exp2(np.log2(scales).sum((1, 2)).astype(np.longdouble))
+    units = power_of_two(abs(factor.diagonal(0, -2, -1)))[:, None]
+    product = _product_of_pivots(factor / units, pivots)
+    exponent = (np.log2(scales) + np.log2(units)).sum((1, 2)).astype(np.longdouble)
     condition = np.linalg.matrix_norm(a) * np.linalg.matrix_norm(inverse)
-    return product - product * correction, condition
+    return product - product * correction, exponent, condition
 
 
 class Det(_General):
@@ -255,8 +259,8 @@ class Det(_General):
 
     def residual(self, norm, a, determinant):
         """The least relative change of A that would explain it."""
-        exact, condition = _exact_determinant(a)
-        return (abs(determinant / exact - 1) / condition).astype(float)
+        exact, exponent, condition = _exact_determinant(a)
+        return (abs(determinant / (exact * np.exp2(exponent)) - 1) / condition).astype(float)
 
 
 class Slogdet(Det):
@@ -272,9 +276,8 @@ class Slogdet(Det):
 
     def residual(self, norm, a, sign, logarithm):
         """As the determinant's, but for the rounding of a large logarithm."""
-        scales = _column_scales(a)
-        exact, condition = _exact_determinant(double(a) / scales)
-        due = np.log(abs(exact)) + np.log(scales.astype(np.longdouble)).sum((1, 2))
+        exact, exponent, condition = _exact_determinant(a)
+        due = np.log(abs(exact)) + exponent * np.log(np.longdouble(2))
         turned, moved = abs(sign - exact / abs(exact)), abs(logarithm - due)
         errors = [turned / condition, moved / (condition + abs(due)), abs(abs(double(sign)) - 1)]
         return np.max(errors, 0).astype(float)

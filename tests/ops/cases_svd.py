@@ -56,6 +56,7 @@ def _ordered(s):
 class _Singular(Form):
     draws = SPECTRAL
     small_card_sides = (32,)
+    scratch = (6, 388)
 
 
 class Svd(_Singular):
@@ -104,9 +105,10 @@ def _misfit(a, u, s, v):
     return product_minus(np.concat([a, u], -1), np.concat([v, -diagonal], -2), 0)
 
 
-def _refined(a):
+def _refined(a, driver="gesdd"):
     """The reduced SVD of matrices of order one, with a Rayleigh step on its values."""
-    u, s, vh = np.linalg.svd(a, full_matrices=False)
+    each = (scipy.linalg.svd(x, full_matrices=False, lapack_driver=driver) for x in a)
+    u, s, vh = map(np.stack, zip(*each, strict=True))
     return u, abs(s + (u.conj() * _misfit(a, u, s, adjoint(vh))).sum(1).real), vh
 
 
@@ -114,13 +116,15 @@ class Svdvals(_Singular):
     op = "svdvals"
     emulated_dtype = "complex64"
     small_card_sides = (32, 64)
-    scratch = (6, 388)
 
     def results(self, shape, dtype):
         return [((min(shape),), np.finfo(dtype).dtype.name)]
 
     def lapack(self, a):
         return [scipy.linalg.svdvals(a)]
+
+    def launches(self, dtype, device):
+        yield self, 2, (390, 390), "reduction on a grid"
 
     def residual(self, norm, a, s):
         """By Mirsky, the distance to the singular values is the least backward error."""
@@ -193,7 +197,8 @@ def least_squares_errors(a, b, x, ranks=None):
     """For a batch. With no `ranks`, each matrix may have taken any that is possible."""
     dtype, scale, errors = a.dtype, _scale(a), []
     a, b, x = double(a) / scale, double(b), double(x) * scale
-    for i, factors in enumerate(zip(*_refined(a), strict=True)):
+    # xGESDD deflates at some 60 eps of the largest value, which blurs those near the cutoff.
+    for i, factors in enumerate(zip(*_refined(a, "gesvd"), strict=True)):
         possible = _possible_ranks(factors[1], a.shape[1:], dtype)
         taken = [r for r in possible if ranks is None or r == ranks[i]]
         found = [_least_squares_error(a[i], b[i], x[i], factors, r) for r in taken]
@@ -250,6 +255,9 @@ class Lstsq(Pinv):
 
     def residual(self, norm, a, b, x, rank):
         return least_squares_errors(a, b, x, rank)
+
+    def launches(self, dtype, device):
+        yield self, 3, (50, 13), "small triangles"
 
 
 def _taller(x):

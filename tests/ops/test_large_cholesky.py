@@ -34,6 +34,7 @@ TILES = {
     ("complex64", "tiles for few"): 64,
     ("complex64", "tiles"): 64,
     ("complex128", "tiles"): 32,
+    ("complex128", "tiles for few"): 32,
 }
 each_route = pytest.mark.parametrize(("dtype", "route"), TILES)
 

@@ -27,8 +27,8 @@ def narrowest(side):
 def test_the_routes_around_them(kernel_backend):
     count = multiprocessors(kernel_backend.device)
     expected = {
-        (count, 129, 1): "registers 192x192",
-        (count + 1, 129, 1): "blocked",
+        (count, 129, 33): "registers 192x192",
+        (count + 1, 129, 33): "blocked",
         (count + 1, 129, 192): "registers 192x192",
         (count + 1, 128, 192): "blocked",
         (count + 1, 127, 192): "registers 192x192",

@@ -160,7 +160,8 @@ def test_any_number_of_right_hand_sides(forward_backend, form, dtype):
 @pytest.mark.parametrize("form", [SOLVE, INV, LU_FACTOR, LU_SOLVE_ADJOINT, SLOGDET], ids=str)
 def test_large_matrices_on_the_gpu(kernel_backend, form, dtype):
     names = ["rows_up", "random", "near_overflow", "near_underflow"]
-    for n in (LARGE,) if kernel_backend.emulated else (LARGE, 352, 1000):
+    # Near n = 1000 LAPACK's own complex inverse crosses the bound, sooner or later by its BLAS.
+    for n in (LARGE,) if kernel_backend.emulated else (LARGE, 352, 700 if form is INV else 1000):
         chosen = names[: kernel_backend.affordable((n, n), 4)]
         assert_no(kernel_backend.complaints(form, form.matrices(chosen, (n, n), dtype), chosen))
 

@@ -9,6 +9,7 @@ import scipy.linalg
 
 from tests.support.backends import BACKENDS, SMALL_CARD
 from tests.support.checks import assert_same_bits
+from tests.support.forms import FORMS
 from tests.support.kernels import allowance, gaussian, norm, wide
 from tests.support.lu_kernels import LuKernels
 
@@ -68,6 +69,25 @@ def test_every_goal_at_every_size(backend, n, dtype):
     sign, logarithm = kernels.slogdet(a)
     np.testing.assert_allclose(sign, expected / abs(expected), rtol=close * ("complex" in dtype))
     np.testing.assert_allclose(logarithm, np.log(abs(expected)), rtol=close, atol=close)
+
+
+@pytest.mark.parametrize("n", [3, 4, 7, 13, 16, 29, 32])
+def test_a_batch_that_gives_each_lane_several_rows(kernel_backend, n):
+    def route(batch):
+        return FORMS["solve"].route((batch, n, n), "float32", kernel_backend.device)
+
+    batch = next(2**i + 1 for i in range(20) if "for many" in route(2**i + 1))
+    kernels, a = LuKernels(kernel_backend), gaussian((5, n, n), "float32")
+    b = gaussian((5, n, 2), "float32", 1)
+    a[1, :, n // 2], a[3, -1, 0] = 0, np.nan
+    copies = np.arange(batch) % 5
+    x, info, *kept = kernels.solve(a[copies], b[copies], keep=True)
+    assert info[:5].tolist() == kernels.solve(a, b)[1].tolist() and np.isnan(x[[1, 3]]).all()
+    assert_same_bits([x], [x[copies]])
+    check_solution(a[::2], x[:5:2], b[::2])
+    factors = kernels.factor(a[copies])
+    check_factor(a[::2], *(each[:5:2] for each in factors))
+    assert_same_bits(kept, factors[:2])
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,7 @@ class Bench:
     dtype: str
     margin: int = 4096
     crowded: bool = False  # whether to enlarge a batch that would get the fine tiles
+    slack: int | None = None  # by how many bits the factors' bounds are too high, if they have any
 
     def __post_init__(self):
         self._draw = Draw(np.random.default_rng(0), 0, 0, np.dtype(self.dtype))
@@ -63,7 +64,8 @@ class Bench:
         read = inside(triangle, sides) | (np.arange(sides[1]) >= triangle_cols)
         meant = np.where(read, values, np.eye(*sides) * (triangle == "unit_lower") * scale)
         self._inputs.append(self.guarded(np.where(read, values, np.nan), NAN_BYTE))
-        factor = Factor(self._inputs[-1].tensor, adjoint, triangle, triangle_cols)
+        bound = None if self.slack is None else math.frexp(abs(meant).max())[1] + self.slack
+        factor = Factor(self._inputs[-1].tensor, adjoint, triangle, triangle_cols, bound)
         return factor, (residuals.adjoint(meant) if adjoint else meant) / scale
 
     def check(self, sizes, adjoints, left=(), right=(), scale=1, scratch=0, **options):
@@ -186,9 +188,22 @@ def test_both_thread_orders_give_the_same_bits(dtype, crowded):
 class TestWarpgroups:
     """Hopper's kernel takes these float32 products once every size is at least 64, unless small."""
 
-    @pytest.fixture
-    def bench(self, kernel_backend):
-        return Bench(kernel_backend, "float32", crowded=True)
+    @pytest.fixture(params=[None, 0], ids=["unbounded", "bounded"])
+    def bench(self, kernel_backend, request):
+        return Bench(kernel_backend, "float32", crowded=True, slack=request.param)
+
+    @pytest.mark.parametrize("precision", ["full", "fast"])
+    @pytest.mark.parametrize(("scale", "slack"), [(2.0**40, 0), (2.0**-40, 0), (1, 10)])
+    def test_bounded_factors_are_scaled_into_halves(
+        self, kernel_backend, adjoints, precision, scale, slack
+    ):
+        halves, plain = (
+            Bench(kernel_backend, "float32", crowded=True, slack=each).check(
+                (2, 64, 72, 96), adjoints, scale=scale, precision=precision
+            )[0]
+            for each in (slack, None)
+        )
+        assert precision == "fast" or not np.array_equal(halves, plain)
 
     @pytest.mark.parametrize("accumulate", [False, True])
     def test_sizes_around_a_tile(self, bench, adjoints, accumulate):

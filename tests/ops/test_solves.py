@@ -40,11 +40,17 @@ def test_residuals(backend, dtype):
 
 
 @pytest.mark.parametrize("solve", SOLVES, ids=str)
-def test_each_update_between_blocks(kernel_backend, solve):
-    """Up to four vectors have a kernel of their own."""
+def test_each_way_from_block_to_block(kernel_backend, solve):
+    """Up to four vectors pass through a pipeline of blocks, and more take products."""
     for vectors in (4, 5):
-        a, b = solve.system(1, 170, vectors, "complex128")
-        assert solve.entry_errors(a, b, *kernel_backend.run(solve, a, b)).max() <= bound(170, 170)
+        a, b = solve.system(1, 259, vectors, "complex128")
+        assert solve.entry_errors(a, b, *kernel_backend.run(solve, a, b)).max() <= bound(259, 259)
+
+
+@pytest.mark.parametrize("solve", SOLVES[::3], ids=str)
+def test_a_pipeline_of_more_blocks_than_the_card_holds(gpu, solve, dtype):
+    a, b = solve.system(24, 1030, 3, dtype)
+    assert solve.entry_errors(a, b, *gpu.run(solve, a, b)).max() <= bound(1030, 1030)
 
 
 @pytest.mark.parametrize("solve", SOLVES[2:], ids=str)
@@ -117,6 +123,8 @@ def test_sentinels_and_alignment(forward_backend, solve):
             arrays = [Guarded(x.shape, x.dtype, NAN_BYTE, margin, device, x) for x in operands]
             arrays.append(Guarded(operands[1].shape, "float32", SENTINEL_BYTE, margin, device))
             launch = backends.plan(operation, signature, device)
+            if size := len(operands[0]) * launch.workspace_per_matrix:
+                arrays.append(Guarded((size,), "uint8", NAN_BYTE, 4096, device))
             launch.run([to_dlpack(x.tensor) for x in arrays], 0)
             values, unchanged, intact = zip(*(x.inspect() for x in arrays), strict=True)
             assert all(intact)

@@ -64,6 +64,15 @@ def test_rectangles_in_both_forms_and_layouts(forward_backend, shape, flat, dtyp
         check_svd(a, *svd(backend, a, full, column_major=column_major))
 
 
+@pytest.mark.parametrize("shape", [(3, 3), (2, 4), (12, 12), (50, 20), (35, 35), (34, 40)])
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_the_shorter_vectors_start_with_a_real_entry(forward_backend, shape, dtype):
+    """Forward derivatives follow that convention."""
+    u, _, vh, _ = svd(forward_backend, gaussian((1, *shape), dtype))
+    first = u[:, 0] if shape[0] < shape[1] else vh[..., 0]
+    assert (abs(first.imag) <= 2 * np.finfo(dtype).eps * abs(first)).all()
+
+
 @pytest.mark.parametrize("n", [3, 12, 66])
 def test_a_matrix_does_not_depend_on_its_neighbours(forward_backend, n):
     """They take other numbers of sweeps, or fail."""
@@ -82,6 +91,18 @@ def test_hard_bidiagonals(kernel_backend, n, dtype):
     if kernel_backend.emulated and (n > 100 or (dtype == "float64" and n > 4)):
         pytest.skip("too slow for the emulator")
     a = np.stack([*hard_bidiagonals(n, dtype, np.random.default_rng(n)).values()])
+    check_svd(a, *svd(kernel_backend, a))
+
+
+@pytest.mark.parametrize("n", [40, 257, 520])
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_singular_values_that_repeat_beside_zeros(kernel_backend, n, dtype):
+    """Deflation then rotates poles that are nearly zero, and must keep them from going below it."""
+    if kernel_backend.emulated and n > 40:
+        pytest.skip("too slow for the emulator")
+    count = kernel_backend.affordable((n, n), 48)
+    u, v = (np.linalg.qr(wide(gaussian((count, n, n), dtype, seed))).Q for seed in (0, 1))
+    a = ((u * (np.arange(n) % 3)) @ v).astype(dtype)
     check_svd(a, *svd(kernel_backend, a))
 
 
@@ -151,7 +172,43 @@ def test_least_squares_at_any_rank_and_scale(forward_backend, shape, a_scale, b_
     assert (norm(x[..., :2] - expected) <= allowance(max(shape), "float32") * norm(expected)).all()
 
 
-@pytest.mark.parametrize("n", [4, 20])
+@pytest.mark.parametrize(("shape", "vectors"), [((12, 7), 1), ((30, 12), 40), ((45, 36), 2)])
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_a_rank_that_no_pivot_shows(forward_backend, shape, vectors, dtype):
+    """These triangles have a unit diagonal. Substitution may solve only the first."""
+    (m, n), rtol = shape, 1e-4
+    steepness = np.array([0.01, 10 ** (6 / (n - 1)) - 1])[:, None, None]
+    r = np.eye(n) - steepness * np.triu(np.ones((n, n)), 1)
+    a = (np.linalg.qr(gaussian((2, m, n), dtype)).Q @ r).astype(dtype)
+    b = gaussian((2, m, vectors), dtype, 1)
+    x, rank = lstsq(forward_backend, a, b, rtol)
+    assert rank.tolist() == [n, n - 1]
+    expected = np.linalg.pinv(wide(a), rtol=rtol) @ wide(b)
+    condition = np.linalg.norm(a, 2, (1, 2)) / np.linalg.svdvals(a)[[0, 1], rank - 1]
+    assert (norm(x - expected) <= allowance(m, dtype) * condition * norm(expected)).all()
+
+
+@pytest.mark.parametrize("rtol", [None, 0])
+def test_least_squares_beside_zero_columns(kernel_backend, rtol, dtype):
+    """R then has more rows than can be made orthogonal."""
+    a, b = gaussian((3, 32, 32), dtype), gaussian((3, 32, 1), dtype)
+    a[..., :16] = 0
+    x, rank = lstsq(kernel_backend, a, b, rtol)
+    expected = np.linalg.pinv(wide(a)) @ b
+    assert (rank == 16).all()
+    assert (norm(x - expected) <= 4 * allowance(32, dtype) * norm(expected)).all()
+
+
+@pytest.mark.parametrize("shape", [(8, 8), (40, 40), (130, 5), (8, 12), (3, 4)])
+def test_a_right_hand_side_whose_norm_overflows(forward_backend, shape):
+    a = (1e3 * (1 + np.eye(*shape)))[None].astype("float32")
+    b = np.ones((1, shape[0], 2), "float32") * np.float32([2e38, 1e-30])
+    x, expected = lstsq(forward_backend, a, b)[0], np.linalg.pinv(wide(a)) @ b
+    missed, size = (np.linalg.norm(y, axis=1) for y in (x - expected, expected))
+    assert (missed <= allowance(max(shape), "float32") * np.linalg.cond(a) * size).all()
+
+
+@pytest.mark.parametrize("n", [4, 20, 36])
 def test_the_cutoff_is_the_larger_tolerance_and_drops_what_equals_it(forward_backend, n):
     values = 2.0 ** -np.arange(n, dtype="float32")
     a, b = np.diag(8 * values)[None], np.ones((1, n, 1), "float32")

@@ -1,4 +1,4 @@
-"""eigh by way of a band. No call takes that route by default, so the emulator prefers it here."""
+"""eigh by way of a band. Only large matrices take that route, so the emulator prefers it here."""
 
 import contextlib
 import dataclasses
@@ -6,6 +6,7 @@ import itertools
 
 import numpy as np
 import pytest
+import torch
 
 from jaxlinalg._core.description import Spec
 from tests.ops import cases_eigh
@@ -16,6 +17,7 @@ from tests.support.checks import assert_no, assert_same_bits
 from tests.support.faults import plant
 from tests.support.forms import FORMS
 from tests.support.guards import guarded_complaints
+from tests.support.kernels import allowance, gaussian
 from tests.support.large import repeated_complaints, sample
 from tests.support.variants import from_column_major, switched_on
 
@@ -145,9 +147,22 @@ def test_scratch_is_bounded_by_the_input(dtype):
             assert workspace(form, n, dtype) <= limit * n * n * np.dtype(dtype).itemsize, (form, n)
 
 
-def test_by_default_no_call_takes_it_or_plans_for_it(dtype):
-    with card(multiprocessors=132):
-        with_room_for_it = workspace(EIGVALSH, 4096, dtype)
+def test_only_a_few_large_matrices_take_it(dtype):
     with dataclasses.replace(BACKENDS["emulator"], multiprocessors=132).activated():
-        assert {EIGH.route((1, n, n), dtype, "cpu") for n in (200, 4096, 16384)} == {"blocked"}
-        assert workspace(EIGVALSH, 4096, dtype) < with_room_for_it
+        routes = [EIGH.route((b, n, n), dtype, "cpu") for b, n in [(1, 2048), (1, 8192), (9, 8192)]]
+    assert routes == ["blocked", "two-stage", "blocked"]
+
+
+def test_on_a_card(gpu, dtype):
+    """At the first order that takes it. The card checks the results too, in double precision."""
+    n = next(
+        n for n in range(3075, 9000, 256) if EIGH.route((1, n, n), dtype, "cuda") == "two-stage"
+    )
+    a = torch.from_numpy(gaussian((n, n), dtype)).cuda()
+    a = torch.stack([a + a.mH, a[:, :9] @ a[:, :9].mH])
+    for matrix in a.to(torch.promote_types(a.dtype, torch.float64)):
+        values, vectors = (x.to(matrix.dtype) for x in EIGH(matrix.to(a.dtype))[:2])
+        allowed = allowance(n, dtype)
+        assert (matrix @ vectors - vectors * values).norm() <= allowed * matrix.norm()
+        assert (vectors.mH @ vectors - torch.eye(n, device="cuda")).norm() <= allowed * n**0.5
+        assert (values.real.diff() >= 0).all()

@@ -103,7 +103,8 @@ def assert_alike(function, got, expected, message=None, views=True):
     assert type(got) is type(expected)
     for i, (x, y) in enumerate(zip(tree_leaves(got), tree_leaves(expected), strict=True)):
         assert x.stride() == y.stride() or x.numel() == 0, message
-        assert x.is_conj() == y.is_conj(), message
+        lazily_conjugated = function is linalg.svd and i == 2 and y.is_cuda  # docs/drop-in.md
+        assert x.is_conj() == (y.is_conj() and not lazily_conjugated), message
         assert x._is_view() == y._is_view() or not views, message
         if function is linalg.svd and i != 1:  # Beyond the k-th, vectors have a free basis.
             x, y = (z.narrow(-1 - i // 2, 0, got.S.shape[-1]) for z in (x, y))

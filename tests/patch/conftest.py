@@ -1,13 +1,5 @@
 import pytest
 
-from jaxlinalg._core import serving
-
-
-@pytest.fixture(autouse=True)
-def unconfirmed_kernels_too(monkeypatch):
-    """These tests are how a card confirms them."""
-    monkeypatch.setattr(serving, "UNCONFIRMED", set())
-
 
 @pytest.fixture(autouse=True)
 def small_least_squares_too(monkeypatch):

@@ -96,28 +96,16 @@ def test_a_card_that_cannot_run_the_kernels_is_left_to_the_original(monkeypatch)
     assert [row.refusal for row in patch.report().rows] == ["the driver is too old"]
 
 
-def test_a_kernel_that_no_card_has_confirmed_is_left_to_the_original(monkeypatch):
-    if not backends.is_built("cuda"):
-        pytest.skip("needs a build with CUDA")
-    monkeypatch.undo()  # what conftest.py allows
-    monkeypatch.setattr(backends.load("cuda"), "unusable", lambda _: "")
-    with jaxlinalg.patch() as patch:
-        for function in jnp.linalg.cholesky, jax.scipy.linalg.lu_factor:
-            jax.jit(function).trace(jnp.ones((9, 5, 5))).lower(lowering_platforms=("cuda",))
-    refusals = {row.function: row.refusal for row in patch.report().rows}
-    assert refusals == {"cholesky": "", "lu": "no card has confirmed jaxlinalg's kernel"}
-
-
 def test_what_the_vendor_does_faster_is_left_to_it(kernel_backend):
     def refused(operation, *shapes, dtype="float32"):
         options = tuple(option.values[-1] for option in operation.options)
         arrays = [Spec(shape, dtype) for shape in shapes]
         return refusal(operation, arrays, options, kernel_backend.device, -1)
 
-    assert refused(CHOLESKY, (10000, 10000), dtype="float64") == SLOWER
-    assert refused(TRSM, (4096, 4096), (4096, 1)) == SLOWER
+    assert refused(CHOLESKY, (20000, 20000), dtype="float64") == SLOWER
+    assert refused(TRSM, (4096, 4096), (4096, 1), dtype="complex64") == SLOWER
     assert not refused(CHOLESKY, (10000, 10000))
-    assert not refused(TRSM, (4096, 4096), (4096, 64))
+    assert not refused(TRSM, (4096, 4096), (4096, 1))
     assert "at most 32768" in refused(CHOLESKY, (40000, 40000))
 
 

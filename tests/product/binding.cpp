@@ -9,8 +9,10 @@ Triangle triangle(const Call& call, std::string_view option) {
 }
 
 MatrixProduct::Form form(const Call& call, const std::string& side) {
+  std::optional<int> bound;
+  if (call.option(side + "_bounded") != 0) bound = static_cast<int>(call.option(side + "_bound"));
   return {call.option(side + "_adjoint") != 0, triangle(call, side + "_triangle"),
-          static_cast<std::int64_t>(call.option(side + "_triangle_cols"))};
+          static_cast<std::int64_t>(call.option(side + "_triangle_cols")), bound};
 }
 
 // left, right -> result, as in tests/support/product.py

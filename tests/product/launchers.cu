@@ -13,7 +13,8 @@ template <class T>
 cuda::gemm::Factor<T> factor(const void* data, const MatrixProduct::Form& form, std::int64_t rows,
                              std::int64_t cols) {
   return {Matrices<const T>::compact(data, form.adjoint ? cols : rows, form.adjoint ? rows : cols),
-          form.adjoint, form.triangle, form.triangle_cols};
+          form.adjoint, form.triangle, form.triangle_cols,
+          form.bound.value_or(cuda::gemm::kUnbounded)};
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 // The product layer as a kernel of its own. No wheel has it.
 #pragma once
 
+#include <optional>
+
 #include "core/problem.h"
 
 namespace jaxlinalg {
@@ -13,6 +15,7 @@ struct MatrixProduct {
     bool adjoint;
     Triangle triangle;
     std::int64_t triangle_cols;
+    std::optional<int> bound;
   };
 
   Dtype dtype;

@@ -21,6 +21,7 @@ class Factor:
     adjoint: bool = False
     triangle: str = "full"
     triangle_cols: int = 2**53
+    bound: int | None = None  # No entry exceeds two to this power.
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -31,6 +32,8 @@ class Factor:
             f"{side}_adjoint": self.adjoint,
             f"{side}_triangle": Choice("triangle", _TRIANGLES).encode(self.triangle),
             f"{side}_triangle_cols": self.triangle_cols,
+            f"{side}_bounded": self.bound is not None,
+            f"{side}_bound": self.bound or 0,
         }
 
 

@@ -69,6 +69,7 @@ def test_the_gpu_takes_the_first_route_that_the_table_allows(op, dtype, hopper):
         for (m, n), batch, precision in itertools.product(shapes, batches, precisions):
             words = {"p": P, "n": n, "batch": batch, "hopper": hopper}
             words |= {"fast": precision == "fast", "nearly_square": nearly_square(m, n)}
+            words["vectors"] = n if op in ("solve", "inv", "solve_triangular") else 0
             documented = next(
                 name
                 for name, (rows, cols), condition in routes

@@ -8,7 +8,6 @@ import pytest
 from benchmarks import optimizer
 from benchmarks.programs import __main__ as programs
 from benchmarks.timing import time_once
-from jaxlinalg._core import serving
 from tests.support.backends import require_torchscript
 
 
@@ -17,7 +16,6 @@ def test_a_program(name, capsys, monkeypatch):
     if name in ("gpytorch", "botorch"):
         require_torchscript()  # They do.
     monkeypatch.setattr(programs, "time_steadily", time_once)
-    monkeypatch.setattr(serving, "UNCONFIRMED", set())
     shrink = "128" if name in ("soap_eigh", "soap_qr", "galore") else "16"
     assert programs.main([name, "--shrink", shrink, "--report"]) == 0
     table, report = capsys.readouterr()
