@@ -38,7 +38,7 @@ struct Copying : Items {
   Entry one;
 };
 
-// A thread walks the side that it writes. No matrix has 2^30 entries.
+// A thread walks the side that it writes. No matrix has 2^31 entries.
 template <class Entry, bool kGathers>
 __global__ void __launch_bounds__(kThreads) copy_items(Copying<Entry> p) {
   constexpr int kEach = Copying<Entry>::kEach;

@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
-from jaxlinalg._core.description import Operation, Options, Spec
-from jaxlinalg._core.lists import call_by_groups
+from jaxlinalg._core.description import Operation, Options
+from jaxlinalg._core.lists import call_by_groups, result_count
 from jaxlinalg._core.namespace import Namespace
 
 Array = TypeVar("Array")
@@ -71,7 +71,7 @@ def _call_on_list(operation: Operation, items: Any, options: Options) -> Sequenc
         _refuse(operation, items)
     operation.encode(options)
     if not items:
-        return [[] for _ in operation.check([Spec((1, 1), "float32")], options).results]
+        return [[] for _ in range(result_count(operation, options))]
     name = _load_adapter(type(items[0]))
     kind = type(items[0])
     for i, x in enumerate(items):

@@ -45,6 +45,11 @@ def checked_groups(
     return list(groups.values())
 
 
+def result_count(operation: Operation, options: Options) -> int:
+    """For one item. It checks the options too."""
+    return len(operation.check([Spec((1, 1), "float32")], options).results)
+
+
 def padding_code(operation: Operation) -> int:
     return get_args(Padding).index(operation.padding)
 

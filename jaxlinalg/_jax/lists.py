@@ -67,7 +67,8 @@ def _bind(*items: jax.Array, operation: Operation, options: Options) -> Sequence
 def _jitted(
     operation: Operation, options: Options, inner: bool = False
 ) -> Callable[..., Sequence[jax.Array]]:
-    """`inner` is as in primitives.py."""
+    """As in primitives.py, which explains `inner` and the check of the options."""
+    operation.encode(options)
 
     def traced(*items: jax.Array) -> Sequence[jax.Array]:
         return _bind(*items, operation=operation, options=options)
@@ -99,11 +100,11 @@ def _evaluate_abstractly(
 
 
 def _batch(
-    items: Sequence[Any], axes: Sequence[int | None], **parameters: Any
+    items: Sequence[Any], axes: Sequence[int | None], *, operation: Operation, options: Options
 ) -> tuple[Sequence[Any], Sequence[int | None]]:
-    by_groups = functools.partial(_by_groups, **parameters)
-    each = len(jax.eval_shape(jax.vmap(by_groups, tuple(axes)), *items)) // len(items)
+    each = lists.result_count(operation, options)
     mapped = [None if axis is None else 0 for axis in axes for _ in range(each)]
+    by_groups = functools.partial(_by_groups, operation=operation, options=options)
     return jax.vmap(by_groups, tuple(axes), mapped)(*items), mapped
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from jaxlinalg._core import backends, lists
 from jaxlinalg._core.description import Operation, Options, Spec, dtype_name
 from jaxlinalg._torch import internals
-from jaxlinalg._torch.eager import allocator_of, check
+from jaxlinalg._torch.eager import allocator_of, check, convert
 from jaxlinalg._torch.namespace import NAMESPACE
 from jaxlinalg._torch.observer import PLAIN_TYPES, observer
 
@@ -59,9 +59,9 @@ def _call_promoted(
     groups = lists.checked_groups(NAMESPACE, operation, items, options)
     promoted = list(items)
     for indices in groups:
-        dtype = getattr(torch, check(operation, [items[indices[0]]], options).operands[0].dtype)
+        signature = check(operation, [items[indices[0]]], options)
         for i in indices:
-            promoted[i] = items[i].to(dtype)
+            (promoted[i],) = convert([items[i]], signature)
     if all(map(operator.is_, promoted, items)):
         return None
     return call_at_once(operation, promoted, options)
