@@ -102,7 +102,7 @@ endif()
 if(JAXLINALG_CUDA)
   include(cuda/architectures.cmake)
   enable_language(CUDA)
-  if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.5)  # It lacks the headers. Later ones may do.
+  if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.9)
     message(FATAL_ERROR "Found nvcc ${CMAKE_CUDA_COMPILER_VERSION}, and jaxlinalg needs 12.9 or later. "
                         "JAXLINALG_CUDA=WHEELS and `make wheel` fetch one: see docs/install.md.")
   endif()

@@ -76,13 +76,15 @@ def _operation(run: Run, op: str) -> str:
             _time(row.outcomes.get(_FROM_JAX)),
             peer and f"{_time(theirs)} ({NAMES[peer]})",
             _ratio(row.speed_up(_FROM_TORCH)),
+            f"{run.hardware.floor(row.case) / ours.seconds:.1%}" if isinstance(ours, Timed) else "",
             _error(ours),
             _error(theirs),
             _time(by_case.get(replace(row.case, precision="fast"), {}).get(_FROM_TORCH)),
         ]
 
-    heading = ["Case", "jaxlinalg", "From JAX", "Fastest peer", "Speed-up", "Error", "Peer's error"]
-    return _table([*heading, '`"fast"`'], map(line, plain_rows(run, op)))
+    heading = ["Case", "jaxlinalg", "From JAX", "Fastest peer", "Speed-up", "Share of floor"]
+    heading += ["Error", "Peer's error", '`"fast"`']
+    return _table(heading, map(line, plain_rows(run, op)))
 
 
 def _gradient(run: Run) -> str:

@@ -24,7 +24,7 @@ function(jaxlinalg_add_kernels target suffix)
     target_sources(${target} PRIVATE ${unit})
   endforeach()
   file(GLOB launchers CONFIGURE_DEPENDS ${kernels}/*/launchers.cpp)
-  target_sources(${target} PRIVATE ${launchers})
+  target_sources(${target} PRIVATE ${launchers} ${kernels}/common/tuning.cpp)
   target_include_directories(${target} PUBLIC ${kernels}/..)
   set_target_properties(
     ${target} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_STANDARD 20 CUDA_STANDARD 20

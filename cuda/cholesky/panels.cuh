@@ -1,4 +1,4 @@
-// Left-looking Cholesky and triangular solves in shared memory, by panels of 16 columns.
+// Left-looking Cholesky in shared memory, by panels of 16 columns.
 //
 // A layout has `rows`, and `row(i)`: the address of a row that reaches to the end of its diagonal
 // block. Rows are an odd number of packs apart, evenly within each block of 16. An index past the
@@ -15,14 +15,14 @@ namespace jaxlinalg::cuda::cholesky {
 
 constexpr int kPanel = 16;
 
-// Subtracts from 32 rows of x's panel what the columns before it contribute, by the factor `l`.
-template <class T, class X, class L>
-JAXLINALG_INLINE void update_rows(const X& x, const L& l, int panel, int top) {
+// Subtracts from 32 rows of a panel what the columns before it contribute.
+template <class T, class L>
+JAXLINALG_INLINE void update_rows(const L& l, int panel, int top) {
   using Arithmetic = gemm::FullArithmetic<T>;
   T* left[4];
   const T* right[2];
 #pragma unroll
-  for (int i = 0; i < 4; ++i) left[i] = x.row(top + 8 * i + gemm::Fragment::row());
+  for (int i = 0; i < 4; ++i) left[i] = l.row(top + 8 * i + gemm::Fragment::row());
 #pragma unroll
   for (int i = 0; i < 2; ++i) right[i] = l.row(panel + 8 * i + gemm::Fragment::row());
   const int quarter = gemm::Fragment::quarter() * Pack<T>::kSize;
@@ -35,19 +35,18 @@ JAXLINALG_INLINE void update_rows(const X& x, const L& l, int panel, int top) {
   }
   // All loads come first, since for all the compiler knows the rows overlap.
   product.for_each([&](T& sum, int i, int col) {
-    if (top + 8 * i + gemm::Fragment::row() < x.rows) sum = left[i][panel + col] - sum;
+    if (top + 8 * i + gemm::Fragment::row() < l.rows) sum = left[i][panel + col] - sum;
   });
   product.for_each([&](T& sum, int i, int col) {
-    if (top + 8 * i + gemm::Fragment::row() < x.rows) left[i][panel + col] = sum;
+    if (top + 8 * i + gemm::Fragment::row() < l.rows) left[i][panel + col] = sum;
   });
 }
 
 // Factors the panel's first 32 rows, the diagonal block among them, with a row in each lane. Each
 // lane keeps its own pivot up to date, so a column waits for one shuffle and not for two.
 template <class T, class L>
-JAXLINALG_INLINE void factor_top_rows(const L& l, int panel, int cols, Real<T>* inverses,
-                                      int& info) {
-  const int lane = threadIdx.x % kWarp, width = smaller(cols - panel, kPanel);
+JAXLINALG_INLINE void factor_top_rows(const L& l, int panel, Real<T>* inverses, int& info) {
+  const int lane = threadIdx.x % kWarp, width = smaller(l.rows - panel, kPanel);
   T* const address = l.row(panel + lane) + panel;
   T x[kPanel];
   load_packs(x, address);
@@ -94,24 +93,23 @@ JAXLINALG_INLINE void solve_row(T* row, const L& l, int panel, const Real<T>* in
   store_packs(row + panel, x);
 }
 
-// Factors the first `cols` columns of `l` in place: all of them, or a multiple of 16. `inverses`
-// gets those of the diagonal. `info`, shared and zero, gets the order of the first minor to fail.
-// Ends with a barrier.
+// Factors `l` in place. `inverses` gets those of the diagonal. `info`, shared and zero, gets the
+// order of the first minor to fail. Ends with a barrier.
 template <class T, int kWarps, class L>
-JAXLINALG_INLINE void factor_panels(const L& l, int cols, Real<T>* inverses, int& info) {
+JAXLINALG_INLINE void factor_panels(const L& l, Real<T>* inverses, int& info) {
   using Team = cuda::Team<kWarps * kWarp>;
   const int lane = threadIdx.x % kWarp, warp = kWarps == 1 ? 0 : warp_index();
 #pragma unroll 1
-  for (int panel = 0; panel < cols; panel += kPanel) {
+  for (int panel = 0; panel < l.rows; panel += kPanel) {
     // The top rows take longest. Passing them round loads the four schedulers evenly.
     const int turn = static_cast<unsigned>(warp + panel / kPanel) % kWarps;
 #pragma unroll 1
     for (int top = panel + turn * kWarp; panel > 0 && top < l.rows; top += Team::kThreads) {
-      update_rows<T>(l, l, panel, top);
+      update_rows<T>(l, panel, top);
     }
     if (turn == 0) {
       sync_warp();
-      factor_top_rows<T>(l, panel, cols, inverses, info);
+      factor_top_rows<T>(l, panel, inverses, info);
     }
     Team::sync();
     if (panel + kWarp >= l.rows) continue;
@@ -121,22 +119,6 @@ JAXLINALG_INLINE void factor_panels(const L& l, int cols, Real<T>* inverses, int
       if (top + lane < l.rows) solve_row(l.row(top + lane), l, panel, inverses);
     }
     Team::sync();
-  }
-}
-
-// x = x l^-H for a square `l` whose size is a multiple of 16. Each warp keeps to its own rows.
-template <class T, int kWarps, class X, class L>
-JAXLINALG_INLINE void solve_panels(const X& x, const L& l, const Real<T>* inverses) {
-  const int lane = threadIdx.x % kWarp;
-#pragma unroll 1
-  for (int top = warp_index() * kWarp; top < x.rows; top += kWarps * kWarp) {
-#pragma unroll 1
-    for (int panel = 0; panel < l.rows; panel += kPanel) {
-      if (panel > 0) update_rows<T>(x, l, panel, top);
-      sync_warp();
-      if (top + lane < x.rows) solve_row(x.row(top + lane), l, panel, inverses);
-      sync_warp();
-    }
   }
 }
 

@@ -46,7 +46,7 @@ __global__ void __launch_bounds__(kWarps* kWarp, kBlocks) cholesky_resident(Task
   wait_for_copies();
   sync_block();
 
-  factor_panels<T, kWarps>(l, n, inverses, info);
+  factor_panels<T, kWarps>(l, inverses, info);
 
   T* const factor = static_cast<T*>(task.buffers.factor) + start;
   if (task.buffers.info && threadIdx.x == 0) task.buffers.info[blockIdx.x] = info;

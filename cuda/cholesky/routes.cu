@@ -15,7 +15,9 @@ inline std::int64_t elements(const Cholesky& p) { return p.batch * p.n * p.n; }
 // Too few rows to keep every multiprocessor busy: the time is that of the chain along the diagonal,
 // which is shortest with a multiprocessor for each job.
 inline bool few(const Cholesky& p, const Device& device) {
-  return p.batch * p.n <= device.tuning->cholesky.few_rows_each * device.multiprocessors;
+  constexpr int kLongRow = 1280;  // Longer ones count for more.
+  return p.batch * p.n * larger<std::int64_t>(p.n, kLongRow) / kLongRow <=
+         device.tuning->cholesky.few_rows_each * device.multiprocessors;
 }
 
 // A smaller batch leaves room for more warps to a matrix.
@@ -44,7 +46,8 @@ inline bool hopper_and_few(const Cholesky& p, const Device& device) {
 // Wider scalars need more lanes to keep a matrix in registers. Each last route fits in 99 KB.
 template <class T>
 constexpr auto table() {
-  using Full = gemm::Chained<gemm::FullArithmetic<T>>;  // Tiles subtract their sums in pieces.
+  using Full = std::conditional_t<std::is_same_v<T, Complex64>, gemm::ComplexHalves,
+                                  gemm::Chained<gemm::FullArithmetic<T>>>;
   if constexpr (sizeof(T) == 4) {
     return std::array{
         register_route<T, 4, 1>(),
@@ -59,9 +62,9 @@ constexpr auto table() {
         resident_route<T, 224, 8, 2>(),
         warpgroup_route<1>("warpgroups, one product").when(hopper_and_fast),
         warpgroup_route<2>("warpgroups").when(hopper),
-        tiled_route<gemm::SingleHalf, JobShape<64, 2, 32, 32, 2, 3, 2>>("tiles, one product")
-            .when(fast),
-        tiled_route<gemm::SplitHalf, JobShape<64, 2, 32, 64, 1, 3, 3>>("tiles"),
+        tiled_route<gemm::SingleHalf, JobShape<2, 32, 64, 8, 2>>("tiles, one product").when(fast),
+        tiled_route<gemm::SplitHalf, JobShape<1, 16, 32, 8, 1>>("tiles for few").when(few),
+        tiled_route<gemm::SplitHalf, JobShape<2, 32, 64, 5, 2>>("tiles"),
     };
   } else if constexpr (sizeof(T) == 8) {
     return std::array{
@@ -71,9 +74,8 @@ constexpr auto table() {
         register_route<T, 32, 16>(),
         resident_route<T, 64, 2, 8>(),
         resident_route<T, 144, 4, 2>(),
-        tiled_route<Full, JobShape<64, 2, 32, 32, RealScalar<T> ? 4 : 2, 3, 1>>("tiles for few")
-            .when(few),
-        tiled_route<Full, JobShape<64, 1, 32, 32, 2, 3, 2>>("tiles"),
+        tiled_route<Full, JobShape<1, 16, 32, 8, 1>>("tiles for few").when(few),
+        tiled_route<Full, JobShape<1, 32, 32, 7, 2>>("tiles"),
     };
   } else {
     return std::array{
@@ -82,8 +84,8 @@ constexpr auto table() {
         register_route<T, 16, 8>(),
         resident_route<T, 64, 2>(),
         resident_route<T, 128, 4>(),
-        tiled_route<Full, JobShape<32, 4, 16, 32, 4, 3, 1>>("tiles for few").when(few),
-        tiled_route<Full, JobShape<32, 2, 16, 32, 2, 3, 2>>("tiles"),
+        // Its sums leave no room for a second block.
+        tiled_route<Full, JobShape<1, 16, 32, 4, 1>>("tiles"),
     };
   }
 }

@@ -4,14 +4,19 @@
 // in the hands of a running block and waits for nothing, so the blocks need not all be resident.
 #pragma once
 
-#include "cuda/common/scalar.cuh"
+#include "cuda/cholesky/workspace_header.cuh"
 
 namespace jaxlinalg::cuda::cholesky {
 
-// One column of tiles within one band of kTall rows of tiles. It may lie above the diagonal.
+// One column of tiles within one band of kTall rows of tiles.
 struct Job {
   int matrix, band, column;
 };
+
+// A sub-batch's first column is two jobs for each block: fewer would leave gaps.
+inline int sub_batch_size(std::int64_t batch, int bands, int blocks) {
+  return static_cast<int>(ceil_div(batch, ceil_div(batch, ceil_div(2 * blocks, bands))));
+}
 
 // Matrices go `sub_batch` at a time and columns `group` at a time, so that jobs that read the same
 // tiles run together and share them in the L2 cache. The bands that hold a group's diagonal come
@@ -19,10 +24,28 @@ struct Job {
 template <int kTall>
 class TileScheduler {
  public:
-  JAXLINALG_INLINE TileScheduler(int batch, int tiles, int group, int sub_batch)
-      : batch_(batch), tiles_(tiles), group_(group), sub_batch_(sub_batch) {}
+  JAXLINALG_INLINE TileScheduler(const TiledTask& task, int tiles)
+      : counter_(task.header(0).next_job()),
+        batch_(static_cast<int>(task.batch)),
+        tiles_(tiles),
+        group_(task.group),
+        sub_batch_(task.sub_batch) {}
 
-  // Whether there is a job with this number. The numbers asked for must not decrease.
+  // By a whole warp. When none is left, the job's matrix is negative.
+  JAXLINALG_INLINE void take(Job& slot) {
+    if (threadIdx.x % kWarp == 0) {
+      Job job;
+      do {
+        if (!find(atomic_increment(counter_), job)) job = {-1};
+      } while ((job.band + 1) * kTall <= job.column);
+      slot = job;
+    }
+    sync_warp();
+  }
+
+ private:
+  // Whether there is a job with this number. It may lie above the diagonal. The numbers asked for
+  // must not decrease.
   JAXLINALG_INLINE bool find(int number, Job& job) {
     while (matrix_ < batch_) {
       const int matrices = smaller(sub_batch_, batch_ - matrix_);
@@ -49,7 +72,7 @@ class TileScheduler {
     return false;
   }
 
- private:
+  int* const counter_;
   int batch_, tiles_, group_, sub_batch_, matrix_ = 0, column_ = 0, skipped_ = 0;
 };
 

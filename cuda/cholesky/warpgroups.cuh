@@ -14,14 +14,10 @@
 
 namespace jaxlinalg::cuda::cholesky {
 
-struct OrderedTask : TiledTask {
-  int group, sub_batch;  // see TileScheduler
-};
-
 template <int kParts>
 class WarpgroupCholesky {
  public:
-  JAXLINALG_INLINE static void run(const OrderedTask& task) {
+  JAXLINALG_INLINE static void run(const TiledTask& task) {
     SharedStorage& storage = SharedStorage::get();
     if (threadIdx.x < SharedStorage::kStages) {
       storage.full[threadIdx.x].init(1);
@@ -80,26 +76,12 @@ class WarpgroupCholesky {
     store();
   }
 
-  JAXLINALG_INLINE static void produce(const OrderedTask& task) {
-    TileScheduler<1> order(static_cast<int>(task.batch),
-                           ceil_div(static_cast<int>(task.n), kHalfTile), task.group,
-                           task.sub_batch);
-    const auto take = [&](Job& slot) {
-      Job job;
-      do {
-        if (!order.find(atomic_increment(task.header(0).next_job()), job)) job = {-1};
-      } while (job.band < job.column);
-      slot = job;
-    };
-    const bool leads = threadIdx.x % kWarp == 0;
-    if (leads) take(SharedStorage::get().jobs[0]);
-    sync_warp();
+  JAXLINALG_INLINE static void produce(const TiledTask& task) {
+    TileScheduler<1> order(task, ceil_div(static_cast<int>(task.n), kHalfTile));
+    order.take(SharedStorage::get().jobs[0]);
     for_each_job(task, [&](const TileJob& job, int count, unsigned turn) {
-      if (leads) {
-        copy_steps(task.header(job.matrix), job, turn);
-        take(SharedStorage::get().jobs[(count + 1) % 2]);
-      }
-      sync_warp();
+      if (threadIdx.x % kWarp == 0) copy_steps(task.header(job.matrix), job, turn);
+      order.take(SharedStorage::get().jobs[(count + 1) % 2]);
     });
   }
 
@@ -178,7 +160,7 @@ class WarpgroupCholesky {
 
 template <int kParts>
 __global__ void __launch_bounds__(SharedStorage::kThreads, 1)
-    cholesky_by_warpgroups(OrderedTask task) {
+    cholesky_by_warpgroups(TiledTask task) {
   await_earlier_kernels();
   if constexpr (kHasWgmma) WarpgroupCholesky<kParts>::run(task);
 }
@@ -190,12 +172,9 @@ void launch_warpgroup_cholesky(const Task<Cholesky>& task, Stream stream) {
   const int n = static_cast<int>(task.n), tiles = ceil_div(n, kHalfTile);
   const int multiprocessors = current_device().multiprocessors;
   // Two columns together halve the traffic of long sums, which pays for their waits for each other.
-  // A sub-batch's first column is two jobs for each multiprocessor: fewer would leave gaps.
   const int group = tiles >= current_device().tuning->cholesky.paired_tiles ? 2 : 1;
-  const std::int64_t sub_batches = ceil_div(task.batch, ceil_div(2 * multiprocessors, tiles));
-  const OrderedTask ordered{{task, HalfBand::workspace_bytes(n)},
-                            group,
-                            static_cast<int>(ceil_div(task.batch, sub_batches))};
+  const TiledTask ordered{task, HalfBand::workspace_bytes(n), group,
+                          sub_batch_size(task.batch, tiles, multiprocessors)};
   const std::int64_t jobs = task.batch * tiles * (tiles + 1) / 2;
   const Grid grid{smaller<std::int64_t>(jobs, multiprocessors), SharedStorage::kThreads,
                   kStorageBytes};

@@ -35,6 +35,7 @@ struct WorkspaceHeader {
 
 struct TiledTask : Task<Cholesky> {
   std::size_t workspace_per_matrix;
+  int group, sub_batch;  // see TileScheduler
 
   JAXLINALG_INLINE WorkspaceHeader header(int matrix) const {
     return {static_cast<char*>(workspace) + matrix * workspace_per_matrix, static_cast<int>(n)};
@@ -64,9 +65,9 @@ __global__ void __launch_bounds__(kStrip) init_headers(TiledTask task) {
   const WorkspaceHeader header = task.header(matrix);
   if (row == 0) *header.next_job() = *header.failed_rows() = 0;
   if (row < WorkspaceHeader::counters(n)) header.progress()[row] = 0;
-  if constexpr (std::is_same_v<T, float>) {
+  if constexpr (Limits<Real<T>>::kSingle) {
     if (row >= n) return;
-    const float diagonal = task.input<float>(matrix)[row * task.n + row];
+    const float diagonal = real(task.input<T>(matrix)[row * task.n + row]);
     const int exponent = (magnitude(diagonal) >> Exponent<float>::kShift) - Exponent<float>::kBias;
     header.scales()[row] = {14 - (exponent >> 1)};
   }
@@ -88,13 +89,12 @@ __global__ void __launch_bounds__(kStrip) report_tiled_failures(TiledTask task) 
 }
 
 // kKernel must begin with `await_earlier_kernels`.
-template <class T, auto kKernel, class Arguments>
-void launch_with_headers(Grid grid, Stream stream, const Arguments& arguments) {
-  const TiledTask& task = arguments;
+template <class T, auto kKernel>
+void launch_with_headers(Grid grid, Stream stream, const TiledTask& task) {
   const Grid strips{task.batch * ceil_div(task.n, kStrip), kStrip, 0, Start::kEarly};
   grid.start = Start::kEarly;
   launch<init_headers<T>>(strips, stream, task);
-  launch<kKernel>(grid, stream, arguments);
+  launch<kKernel>(grid, stream, task);
   launch<report_tiled_failures<T>>(strips, stream, task);
   if (task.column_major) {
     const auto factor = Matrices<T>::compact(task.buffers.factor, task.n, task.n);

@@ -1,4 +1,4 @@
-// An all-reduce in global memory, for the blocks of a cooperative launch that share a matrix.
+// An all-reduce in global memory, for blocks that share a matrix and are sure to be running.
 //
 // Every 32 bits travel with the number of their round in one word, so that a sum costs one trip
 // through the L2 cache and no fence. Two sets of slots are enough: no block can be two rounds
@@ -17,7 +17,7 @@ struct AllReduce {
   static constexpr int kWords = sizeof(T) / 4;
   std::uint64_t* slots;
 
-  static constexpr std::int64_t words(std::int64_t senders) {
+  __host__ __device__ static constexpr std::int64_t words(std::int64_t senders) {
     return senders * 2 * kWords * kWidth;
   }
 
@@ -33,6 +33,11 @@ struct AllReduce {
       store_relaxed(slot(sender, round, index) + i * kWidth,
                     std::uint64_t{round + 1} << 32 | parts[i]);
     }
+  }
+
+  // Until the first word has come, which costs less traffic than `receive` by a whole warp.
+  JAXLINALG_INLINE void await(int sender, unsigned round) const {
+    while (load_relaxed(slot(sender, round, 0)) >> 32 != round + 1) spin_pause();
   }
 
   JAXLINALG_INLINE T receive(int sender, unsigned round, int index) const {

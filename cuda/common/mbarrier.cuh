@@ -1,4 +1,4 @@
-// Warp specialization on Hopper: mbarriers, TMA copies, named barriers and setmaxnreg.
+// Warp specialization: mbarriers, named barriers, TMA copies (from sm_90) and Hopper's setmaxnreg.
 // tests/emulator/ replaces this header.
 #pragma once
 
@@ -9,6 +9,13 @@
 namespace jaxlinalg::cuda {
 
 namespace ptx = ::cuda::ptx;
+
+// Bytes to copy. Their addresses and number are multiples of 16.
+struct Transfer {
+  void* shared;
+  const void* global;
+  int bytes;
+};
 
 // PTX's mbarrier, in shared memory. It goes through phases, numbered from zero. Each ends when all
 // its parties have arrived, and all the bytes expected in it have landed. What a party wrote
@@ -28,25 +35,78 @@ class Mbarrier {
 
   // Starts such a copy, by the TMA unit. Its addresses and size are multiples of 16.
   __device__ __forceinline__ void tma_load(void* shared, const void* global, int bytes) {
-    ptx::cp_async_bulk(ptx::space_cluster, ptx::space_global, shared, global, bytes, &state_);
+    ptx::cp_async_bulk(ptx::space_shared, ptx::space_global, shared, global, bytes, &state_);
   }
 
-  // Waits for the end of the current phase, or returns at once for the one before, which may be -1.
-  // Around ptx::mbarrier_try_wait_parity, ptxas would yield even when there is no need to wait.
+  // Arrives, and makes the phase last until the caller's `copy_async` copies have landed too.
+  __device__ __forceinline__ void arrive_after_copies() {
+    track_copies();
+    arrive();
+  }
+
+  // A whole warp arrives as one party, with copies that the phase waits for. The second may be
+  // empty.
+  __device__ __forceinline__ void arrive_with(Transfer first, Transfer second) {
+    const int lane = threadIdx.x % kWarp;
+#if __CUDA_ARCH__ >= 900
+    sync_warp();
+    if (lane == 0) {
+      arrive_expect_tx(first.bytes + second.bytes);
+      tma_load(first.shared, first.global, first.bytes);
+      if (second.bytes > 0) tma_load(second.shared, second.global, second.bytes);
+    }
+    sync_warp();
+#else
+    for (const Transfer& each : {first, second}) {
+#pragma unroll 4
+      for (int i = lane; i < each.bytes / 16; i += kWarp)
+        copy_async(static_cast<uint4*>(each.shared) + i,
+                   static_cast<const uint4*>(each.global) + i);
+    }
+    track_copies();
+    sync_warp();
+    if (lane == 0) arrive();
+#endif
+  }
+
+  // For the current phase, or the one before, which may be -1.
+  __device__ __forceinline__ bool has_ended(int phase) {
+    return ptx::mbarrier_test_wait_parity(&state_, phase & 1);
+  }
+
+  // Until it has. Around ptx::mbarrier_try_wait_parity, ptxas would yield even when there is no
+  // need to wait.
   __device__ __forceinline__ void wait(int phase) {
-    JAXLINALG_FROM_SM90(
-        asm volatile("{.reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;"
-                     "@!p bra again;}" ::"r"(static_cast<unsigned>(__cvta_generic_to_shared(this))),
-                     "r"(phase & 1) : "memory"));
+#if __CUDA_ARCH__ >= 900
+    asm volatile(
+        "{.reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;"
+        "@!p bra again;}" ::"r"(address()),
+        "r"(phase & 1)
+        : "memory");
+#else
+    while (!has_ended(phase)) spin_pause();
+#endif
   }
 
  protected:
   std::uint64_t state_;
+
+ private:
+  __device__ __forceinline__ unsigned address() { return __cvta_generic_to_shared(this); }
+
+  __device__ __forceinline__ void track_copies() {
+    asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(address()) : "memory");
+  }
 };
 
 // Lets the caller's later TMA copies see what it has observed of other blocks' writes.
 __device__ __forceinline__ void fence_proxy_async_global() {
-  ptx::fence_proxy_async(ptx::space_global);
+  JAXLINALG_FROM_SM90(ptx::fence_proxy_async(ptx::space_global));
+}
+
+// Orders the caller's accesses to shared memory before those of wgmma or TMA that follow a barrier.
+__device__ __forceinline__ void fence_proxy_async_shared() {
+  JAXLINALG_FROM_SM90(ptx::fence_proxy_async(ptx::space_shared));
 }
 
 // A named barrier (barrier.sync, barrier.arrive) for whole warps of `threads` in all, some of which

@@ -60,6 +60,13 @@ __device__ __forceinline__ void mma_double(double (&c)[4], const double* top, co
 #endif
 }
 
+// -x on the integer unit. An addition would wait behind other warps' products in double precision.
+__device__ __forceinline__ double flip_sign(double x) {
+  int high = high_word(x);
+  asm("xor.b32 %0, %0, 0x80000000;" : "+r"(high));
+  return __hiloint2double(high, __double2loint(x));
+}
+
 // Loads a word from each of four arrays of 32 in shared memory, into adjacent registers. Lane l
 // gets word l of each, and passes the address of word 4 (l % 8) of array l / 8.
 __device__ __forceinline__ void ldmatrix_x4(const unsigned* address, unsigned& first,

@@ -113,8 +113,8 @@ template <RealScalar R>
 JAXLINALG_INLINE R inverse_root(R x) {
   const R estimate = estimate_rsqrt(x);
   const R error = fma(-x * estimate, estimate, R(1));
-  const R slope = Limits<R>::kSingle ? R(0.5) : fma(R(0.375), error, R(0.5));
-  return fma(error, slope * estimate, estimate);
+  if constexpr (Limits<R>::kSingle) return fma(error, R(0.5) * estimate, estimate);
+  return fma(error * estimate, fma(R(0.375), error, R(0.5)), estimate);
 }
 
 // sqrt(x) for a normal x or zero.

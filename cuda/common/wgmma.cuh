@@ -54,11 +54,6 @@ using SwizzledDescriptor = MatrixDescriptor<kSwizzleAlignment, kSwizzleAlignment
 // [row / 8][column / 8][row % 8][column % 8].
 using UnswizzledDescriptor = MatrixDescriptor<128, 512, false>;
 
-// wgmma sees the caller's writes to shared memory after this and a barrier.
-__device__ __forceinline__ void fence_proxy_async_shared() {
-  ::cuda::ptx::fence_proxy_async(::cuda::ptx::space_shared);
-}
-
 // A group of products lies between these two. Its registers must not be touched until it has been
 // waited for, and `fence_operand` has followed.
 __device__ __forceinline__ void wgmma_fence() {

@@ -4,6 +4,7 @@
 // W = X - V (T^H V^H X) / 2. Both triangles of A are kept, so these are all plain products.
 #pragma once
 
+#include "cuda/common/clear.cuh"
 #include "cuda/common/elementwise.cuh"
 #include "cuda/common/mirror.cuh"
 #include "cuda/householder/block_reflector.cuh"
@@ -51,8 +52,7 @@ class BandReduction {
   void run(Stream stream) const {
     if (n_ == kBand) return;
     mirror_in_place<Mirror::kFromLower>(batch_, n_, a_, stream);
-    if (slots_.stride > 0)
-      elementwise(batch_, 1, slots_.stride, SetDiagonal<std::uint64_t>{slots_}, stream);
+    if (slots_.stride > 0) clear(batch_, slots_, stream);
     factor(0, stream);
     for (int first = 0, next = kBand; next < n_; first = next, next += kBand) {
       weigh(first, stream);

@@ -1,6 +1,7 @@
 // eigh at any size: reduction, divide and conquer, and the back-transform by blocks of reflectors.
 //
-// precision="fast" changes nothing. One TF32 product would break its bound on orthogonality.
+// precision="fast" changes nothing. Single products save under 3%, and break its bound on
+// orthogonality.
 #pragma once
 
 #include "cuda/common/mirror.cuh"

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "cuda/common/all_reduce.cuh"
-#include "cuda/common/elementwise.cuh"
+#include "cuda/common/clear.cuh"
 #include "cuda/common/lanes.cuh"
 #include "cuda/householder/reflection.cuh"
 #include "cuda/householder/sweeps.cuh"
@@ -281,7 +281,7 @@ class BulgeChase {
     const bool resident = whole <= device.shared_bytes;
     const Grid grid{batch_ * task.blocks, Step::kThreads, resident ? whole : least, Start::kEarly};
 
-    elementwise(batch_, 1, task.slots.stride, SetDiagonal<std::uint64_t>{task.slots}, stream);
+    clear(batch_, task.slots, stream);
     (resident ? launch<chase_bulges<T, kBand, true>, Task>
               : launch<chase_bulges<T, kBand, false>, Task>)(grid.coresident(task.blocks, device),
                                                              stream, task);

@@ -33,7 +33,7 @@ struct ScaleTriangle {
   EighStatus<T> status;
 
   JAXLINALG_INLINE void operator()(const Run<kRows>& run) const {
-    if (run.col / kWarp > run.top / kWarp) return;  // These tiles are never read.
+    if (run.col / kWarp > run.top / kWarp) return;  // These tiles are scratch.
     const bool failed = status.failed()(run.matrix, 0, 0);
     const Real<T> factor = status.scale(run.matrix).factor();
     run.map([&](std::int64_t row) { return input(run.matrix, row, run.col); },

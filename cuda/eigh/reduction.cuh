@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "cuda/common/clear.cuh"
+#include "cuda/eigh/cyclic_reduction.cuh"
 #include "cuda/eigh/grid_reduction.cuh"
 #include "cuda/eigh/reduction_panel.cuh"
 #include "cuda/eigh/resident_reduction.cuh"
@@ -24,8 +26,9 @@ class Reduction {
  public:
   static constexpr int kBand = 1;  // subdiagonals that its reflectors leave
 
-  // The lower triangle, zero up to whole tiles. It ends up with reflector k below entry k + 1 of
-  // column k. Its entries must be small enough for t^H A t to be finite.
+  // The lower triangle, zero up to whole tiles. The tiles above are scratch. It ends up with
+  // reflector k below entry k + 1 of column k. Its entries must be small enough for t^H A t to be
+  // finite.
   Matrices<T> a;
   Matrices<T> tau;
   Matrices<Real<T>> diagonal, off_diagonal;
@@ -75,8 +78,9 @@ class Reduction {
   }
 
   std::int64_t cycles_on_chip(int size) const {
-    return smaller(Resident(batch_, size, current_device()).cycles,
-                   arrange_grid<T>(batch_, size).cycles);
+    return std::min({Resident(batch_, size, current_device()).cycles,
+                     arrange_grid<T>(batch_, size).cycles,
+                     cyclic_cycles<T>(batch_, size, current_device())});
   }
 
   // From column `k` until a square takes the rest. Each launch partitions what is left afresh.
@@ -86,9 +90,12 @@ class Reduction {
       const int size = n_ - k;
       const Resident resident(batch_, size, current_device());
       const auto spread = arrange_grid<T>(batch_, size);
-      if (spread.cycles < resident.cycles) {
-        if (!std::exchange(cleared, true))
-          elementwise(batch_, 2, slots_.stride, SetDiagonal<T>{slots_}, stream);
+      if (cyclic_cycles<T>(batch_, size, current_device()) <
+          smaller(spread.cycles, resident.cycles)) {
+        steps = steps_to(kLargestSquare, k);
+        launch_cyclic(batch_, remainder(k, steps), stream);
+      } else if (spread.cycles < resident.cycles) {
+        if (!std::exchange(cleared, true)) clear(batch_, slots_, stream);
         steps = spread.steps(size, kLargestSquare, [&](int left) { return cycles_on_chip(left); });
         spread.launch(spread.grid, stream, {remainder(k, steps), batch_, spread.layout, slots_});
         completed = false;

@@ -9,7 +9,8 @@ namespace jaxlinalg::cuda::eigh {
 template <class T>
 struct Remainder {
   int size, steps;
-  Matrices<T> a;  // the lower triangle, zero beyond `size` to a multiple of 32
+  // The lower triangle, zero beyond `size` to a multiple of 32. The tiles above are scratch.
+  Matrices<T> a;
   Matrices<T> tau;
   Matrices<Real<T>> diagonal, off_diagonal;
 };

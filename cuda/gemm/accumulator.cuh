@@ -23,6 +23,12 @@ struct Accumulator {
   // Adds kDepth terms. left(i) and right(i) give the lane's fragment of rows 8i to 8i + 7.
   template <class Left, class Right>
   JAXLINALG_INLINE void add_product(Left left, Right right) {
+    add_product(left, right, [](int, int) { return true; });
+  }
+
+  // The same, only to at[i][j] if that is wanted(i, j) by the whole warp.
+  template <class Left, class Right, class Wanted>
+  JAXLINALG_INLINE void add_product(Left left, Right right, Wanted wanted) {
     typename Arithmetic::Prepared a[2 * kDown];
 #pragma unroll
     for (int i = 0; i < 2 * kDown; ++i) a[i] = Arithmetic::prepare(left(i));
@@ -30,7 +36,9 @@ struct Accumulator {
     for (int j = 0; j < kAcross; ++j) {
       const auto b = Arithmetic::prepare(right(j));
 #pragma unroll
-      for (int i = 0; i < kDown; ++i) add_terms<Arithmetic>(at[i][j], a[2 * i], a[2 * i + 1], b);
+      for (int i = 0; i < kDown; ++i) {
+        if (wanted(i, j)) add_terms<Arithmetic>(at[i][j], a[2 * i], a[2 * i + 1], b);
+      }
     }
   }
 

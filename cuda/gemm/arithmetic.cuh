@@ -1,8 +1,8 @@
 // The ways to multiply on tensor cores. Each adds a b^H to a 16 x 8 tile, kDepth terms at a time.
 //
-// A lane brings 16 bytes (`Stored`) of each of its rows: a quarter of the depth. Which quarter is
-// of no matter, so long as both factors agree. `prepare` does the work that a row needs only once.
-// `accumulate` leaves the sum to the tensor cores, which suits only a short one.
+// A lane brings up to 16 bytes (`Stored`) of each of its rows: a quarter of the depth. Which
+// quarter is of no matter, so long as both factors agree. `prepare` does the work that a row needs
+// only once. `accumulate` leaves the sum to the tensor cores, which suits only a short one.
 #pragma once
 
 #include "cuda/common/mma.cuh"
@@ -94,7 +94,7 @@ struct ComplexFloat64 : Unscaled<Complex128> {
 
   JAXLINALG_INLINE static Prepared prepare(const Stored& x) {
     const auto [re, im] = x.at[0];
-    return {{re, im}, {im, -re}};
+    return {{re, im}, {im, flip_sign(re)}};
   }
 
   JAXLINALG_INLINE static void accumulate(Complex128 (&c)[4], const Prepared& top,
@@ -144,58 +144,56 @@ struct Complexified : Unscaled<Complex<typename Base::Scalar>> {
 
 // Halves multiply twice as fast as TF32, but have little range: `encode` takes a scale for the row,
 // which must bring its entries below 2^15. Those within 2^17 of that keep all their bits.
+// With two parts, of which the high one is stored first, three products give float32's accuracy as
+// in SplitTf32.
+template <int kParts>
 struct ScaledHalves {
   using Scalar = float;
-  using Stored = Vector<unsigned, 4>;
+  using Stored = Vector<unsigned, 2 * kParts>;
   using Prepared = Stored;
-  static constexpr bool kScaled = true;
-
-  JAXLINALG_INLINE static Prepared prepare(const Stored& x) { return x; }
-
-  JAXLINALG_INLINE static Pack<float> scaled(const float* source, float scale) {
-    Pack<float> x = load_pack(source);
-#pragma unroll
-    for (float& element : x.at) element *= scale;
-    return x;
-  }
-};
-
-// Float32 accuracy from three products, as in SplitTf32. The high parts are stored first.
-struct SplitHalf : ScaledHalves {
-  static constexpr bool kRounds = true;
   static constexpr int kDepth = 16;
+  static constexpr bool kScaled = true, kRounds = kParts == 2;
 
   JAXLINALG_INLINE static Stored encode(const float* quarter, float scale) {
-    Pack<float> x = scaled(quarter, scale);
+    Pack<float> x = load_pack(quarter);
+#pragma unroll
+    for (float& element : x.at) element *= scale;
     Stored parts;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) parts.at[i] = take_halves(x.at[i % 2 * 2], x.at[i % 2 * 2 + 1]);
+    for (int i = 0; i < 2 * kParts; ++i)
+      parts.at[i] = take_halves(x.at[i % 2 * 2], x.at[i % 2 * 2 + 1]);
     return parts;
   }
 
+  JAXLINALG_INLINE static Prepared prepare(const Stored& x) { return x; }
+
   JAXLINALG_INLINE static void accumulate(float (&c)[4], const Prepared& top,
                                           const Prepared& bottom, const Prepared& right) {
-    mma_half(c, top.at + 2, bottom.at + 2, right.at);
-    mma_half(c, top.at, bottom.at, right.at + 2);
+    if constexpr (kParts == 2) {
+      mma_half(c, top.at + 2, bottom.at + 2, right.at);
+      mma_half(c, top.at, bottom.at, right.at + 2);
+    }
     mma_half(c, top.at, bottom.at, right.at);
   }
 };
 
-// One product: 11 bits of each operand.
-struct SingleHalf : ScaledHalves {
-  static constexpr bool kRounds = false;
-  static constexpr int kDepth = 32;
+using SplitHalf = ScaledHalves<2>;
+using SingleHalf = ScaledHalves<1>;  // 11 bits of each operand
 
-  JAXLINALG_INLINE static Stored encode(const float* quarter, float scale) {
-    Pack<float> x = scaled(quarter, scale), y = scaled(quarter + 4, scale);
-    return {take_halves(x.at[0], x.at[1]), take_halves(x.at[2], x.at[3]),
-            take_halves(y.at[0], y.at[1]), take_halves(y.at[2], y.at[3])};
+// Complexified, for SplitHalf. A word has the two parts of one number.
+struct ComplexHalves : Complexified<SplitHalf> {
+  using Stored = SplitHalf::Stored;
+  static constexpr bool kScaled = true;
+
+  JAXLINALG_INLINE static Stored encode(const Complex64* quarter, float scale) {
+    return SplitHalf::encode(&quarter->re, scale);
   }
 
-  JAXLINALG_INLINE static void accumulate(float (&c)[4], const Prepared& top,
-                                          const Prepared& bottom, const Prepared& right) {
-    mma_half(c, top.at, bottom.at, right.at);
-    mma_half(c, top.at + 2, bottom.at + 2, right.at + 2);
+  JAXLINALG_INLINE static Prepared prepare(const Stored& x) {
+    Stored turned;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) turned.at[i] = (x.at[i] << 16 | x.at[i] >> 16) ^ 0x8000;
+    return {x, turned};
   }
 };
 

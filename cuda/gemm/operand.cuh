@@ -2,17 +2,20 @@
 #pragma once
 
 #include "cuda/gemm/accumulator.cuh"
-#include "cuda/gemm/product.cuh"
+#include "cuda/gemm/tiling.cuh"
 
 namespace jaxlinalg::cuda::gemm {
 
 // kWidth rows (or columns) of the result by kDepth terms. It lies as it does in global memory:
 // the terms run along the stored rows, or with kAcross across them, and then they are conjugated.
-template <class T, int kWidth, int kDepth, bool kAcross>
+// With kInOrder, doubles have the tensor cores' own order of rows in place of Fragment's, which
+// gives a lane adjacent columns of the sums.
+template <class T, int kWidth, int kDepth, bool kAcross, bool kInOrder = false>
 struct alignas(16) OperandTile {
   static constexpr int kPack = Pack<T>::kSize, kChunk = 4 * kPack;
   static constexpr int kRows = kAcross ? kDepth : kWidth, kCols = kAcross ? kWidth : kDepth;
-  static constexpr int kPadding = kAcross && kPack == 4 ? 8 : kPack;  // against bank conflicts
+  static constexpr int kPadding =  // against bank conflicts
+      kInOrder || (kAcross && kPack == 4) ? 2 * kPack : kPack;
   // A product wants the top and the bottom row's doubles in adjacent registers. Loaded one by one
   // they go there with no moves.
   static constexpr bool kByEntries = std::is_same_v<T, double>;
@@ -78,9 +81,9 @@ struct alignas(16) OperandTile {
     static_assert(kThreads % kPerRow == 0);
     const std::int64_t top = kAcross ? k : first, left = kAcross ? first : k;
     const int rows = kAcross ? depth : width, cols = kAcross ? width : depth;
-    const int own_row = threadIdx.x / kPerRow, col = threadIdx.x % kPerRow * kPack;
+    const int start_row = threadIdx.x / kPerRow, col = threadIdx.x % kPerRow * kPack;
     const T* const corner = &factor.matrices(matrix, top, left);
-    const T* source = corner + own_row * factor.matrices.stride + col;
+    const T* source = corner + start_row * factor.matrices.stride + col;
     const bool aligned =
         reinterpret_cast<std::uintptr_t>(corner) % 16 == 0 && factor.matrices.stride % kPack == 0;
     const bool triangular = factor.triangle != Triangle::kFull && left < factor.triangle_cols;
@@ -91,7 +94,7 @@ struct alignas(16) OperandTile {
       const auto copy_column = [&]<class Unit>(int offset, int bytes, Unit) {
 #pragma unroll
         for (int start = 0; start < kRows; start += kStep) {
-          const int row = start + own_row;
+          const int row = start + start_row;
           if (start + kStep > kRows && row >= kRows) break;
           copy_async_padded(
               reinterpret_cast<Unit*>(&at[place(row)][col + offset]),
@@ -111,7 +114,7 @@ struct alignas(16) OperandTile {
     const int shift = static_cast<int>(
         larger<std::int64_t>(-kRows - 1, smaller<std::int64_t>(top - left, kCols)));
 #pragma unroll 1
-    for (int row = own_row; row < kRows; row += kStep, source += kStep * factor.matrices.stride) {
+    for (int row = start_row; row < kRows; row += kStep, source += kStep * factor.matrices.stride) {
       const int diagonal = row + shift, end = row < rows ? cols : 0;
       const bool upper = factor.triangle == Triangle::kUpper;
       const int gap_begin = upper ? 0 : diagonal + (factor.triangle == Triangle::kLower);
@@ -137,18 +140,38 @@ struct alignas(16) OperandTile {
     }
   }
 
+  // Starts the copies of any step of the tile, for the same rows or columns as `walk` has.
+  template <int kThreads>
+  JAXLINALG_INLINE void fetch_step(const Factor<T>& factor, const Walk& walk,
+                                   const ProductTile& tile, int step, std::int64_t first,
+                                   int width) {
+    if (fetch_whole<kThreads>(walk, step, factor.matrices.stride)) return;
+    const std::int64_t k = tile.begin + std::int64_t{step} * kDepth;
+    fetch<kThreads>(factor, tile.matrix, first, width, k, places_before(tile.end, k, kDepth));
+  }
+
+  JAXLINALG_INLINE static int own_row() {
+    return kInOrder ? threadIdx.x % kWarp / 4 : Fragment::row();
+  }
+
   // The lane's fragment of the eight rows from `first`, for the kChunk terms from `k`.
   JAXLINALG_INLINE Pack<T> fragment(int first, int k) const {
     if constexpr (kByEntries) {
-      const int row = first + Fragment::row();
-      const int term = k + Fragment::quarter() % 2 + Fragment::quarter() / 2 * 4;
-      if (kAcross) return {at[term][row], at[term + 2][row]};
-      return {at[row][term], at[row][term + 2]};
+      constexpr int kApart = kInOrder ? 4 : 2;
+      const int row = first + own_row(), quarter = Fragment::quarter();
+      const int term = k + (kInOrder ? quarter : quarter % 2 + quarter / 2 * 4);
+      if (kAcross) return {at[term][row], at[term + kApart][row]};
+      return {at[row][term], at[row][term + kApart]};
     } else if constexpr (kAcross) {
       Pack<T> pack;
 #pragma unroll
       for (int e = 0; e < kPack; ++e) {
-        pack.at[e] = conj(at[k + 4 * e + Fragment::quarter()][first + Fragment::row()]);
+        const T entry = at[k + 4 * e + Fragment::quarter()][first + Fragment::row()];
+        if constexpr (std::is_same_v<T, Complex128>) {
+          pack.at[e] = {entry.re, flip_sign(entry.im)};
+        } else {
+          pack.at[e] = conj(entry);
+        }
       }
       return pack;
     } else {

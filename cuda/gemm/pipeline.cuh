@@ -5,21 +5,21 @@
 
 namespace jaxlinalg::cuda::gemm {
 
-// For each step in [begin, end), calls fetch(step, stage), which starts copies, and once those have
+// For each step, calls fetch(step, stage), which starts copies, and once those have
 // landed use(step, stage). A barrier must come before the stages are written again.
 template <int kStages, class Fetch, class Use>
-JAXLINALG_INLINE void pipeline(int begin, int end, Fetch fetch, Use use) {
+JAXLINALG_INLINE void pipeline(int steps, Fetch fetch, Use use) {
 #pragma unroll 1
   for (int stage = 0; stage < kStages - 1; ++stage) {
-    if (begin + stage < end) fetch(begin + stage, stage);
+    if (stage < steps) fetch(stage, stage);
     commit_copy_group();
   }
   int stage = 0, spent = kStages - 1;
 #pragma unroll 1
-  for (int step = begin; step < end; ++step) {
+  for (int step = 0; step < steps; ++step) {
     wait_for_copy_groups<kStages - 2>();
     sync_block();
-    if (step + kStages - 1 < end) fetch(step + kStages - 1, spent);
+    if (step + kStages - 1 < steps) fetch(step + kStages - 1, spent);
     commit_copy_group();
     use(step, stage);
     spent = stage;

@@ -1,4 +1,5 @@
 // Which product kernel serves which shapes. Compiled once for each JAXLINALG_SCALAR.
+#include "cuda/gemm/persistent.cuh"
 #include "cuda/gemm/tiled.cuh"
 #include "cuda/gemm/warpgroups.cuh"
 
@@ -18,10 +19,7 @@ struct Shapes<Complex128> {
   using Flat = ProductShape<32, 64, 16, 32, 2, 3, 3>;
 };
 
-// In double precision, the tensor cores sum this much of a factor's row. A deeper sum goes by runs
-// of 64 real terms, whose total takes as many registers again.
-constexpr int kMostChainedBytes = 2048;
-
+// For a sum in double precision that goes by runs.
 template <class T>
 struct DeepShapes {
   using Square = ProductShape<64, 64, 32, 32, 2, 4, 2, 4>;
@@ -59,8 +57,6 @@ void choose_shape(const Product<T>& product, Stream stream) {
     launch_product<Arithmetic, Flat, true, true>(product, stream);
   } else if (left_across && right_across) {
     launch_product<Arithmetic, Square, true, true>(product, stream);
-  } else if (left_across) {
-    throw Unsupported("at most one factor of a product may be adjoint");
   } else if (right_across) {
     launch_product<Arithmetic, Square, false, true>(product, stream);
   } else {
@@ -74,6 +70,35 @@ void choose_kernel(const Product<T>& product, Stream stream) {
     choose_shape<FastArithmetic<T>, Choices>(product, stream);
   } else {
     choose_shape<FullArithmetic<T>, Choices>(product, stream);
+  }
+}
+
+// Its rate is the higher one, but its larger tiles may cover more than the result, or the card less
+// evenly.
+template <class T>
+bool suits_persistent(const Product<T>& p) {
+  if (p.depth * sizeof(T) < 512 || (p.precision == Precision::kFast && Limits<Real<T>>::kSingle))
+    return false;
+  const int blocks = current_device().multiprocessors - p.reserved;
+  const bool splits = p.scratch.data && p.depth >= current_device().tuning->gemm.least_whole_depth;
+  const auto covered = [&](int rows, int cols) {
+    const std::int64_t tiles = p.batch * ceil_div(p.rows, rows) * ceil_div(p.cols, cols);
+    return (splits ? tiles : round_up(tiles, blocks)) * rows * cols;
+  };
+  using Work = PersistentProduct<FullArithmetic<T>, false, false>;
+  using Square = typename Shapes<T>::Square;
+  return 4 * covered(Work::kRows, Work::kCols) <= 5 * covered(Square::kRows, Square::kCols);
+}
+
+template <class T>
+void orient_persistent(const Product<T>& product, Stream stream) {
+  using Arithmetic = Chained<FullArithmetic<T>>;
+  if (product.left.adjoint) {
+    launch_persistent_product<PersistentProduct<Arithmetic, true, true>>(product, stream);
+  } else if (product.right.adjoint) {
+    launch_persistent_product<PersistentProduct<Arithmetic, false, false>>(product, stream);
+  } else {
+    launch_persistent_product<PersistentProduct<Arithmetic, false, true>>(product, stream);
   }
 }
 
@@ -108,16 +133,20 @@ void choose_warpgroup_kernel(const Product<float>& product, Stream stream) {
 
 template <class T>
 void multiply(const Product<T>& product, Stream stream) {
+  if (product.left.adjoint && product.right.adjoint)
+    throw Unsupported("at most one factor of a product may be adjoint");
   if (is_small(product)) return choose_kernel<FineShapes>(product, stream);
   if constexpr (std::is_same_v<T, float>) {
     if (suits_warpgroups(product)) {
       return product.precision == Precision::kFast ? choose_warpgroup_kernel<1>(product, stream)
                                                    : choose_warpgroup_kernel<2>(product, stream);
     }
+  } else if (suits_persistent(product)) {
+    return orient_persistent(product, stream);
   }
   if constexpr (Limits<Real<T>>::kSingle) {
     choose_kernel<Shapes<T>>(product, stream);
-  } else if (product.depth * sizeof(T) <= kMostChainedBytes) {
+  } else if (!goes_by_runs<T>(product.depth, product.accumulate)) {
     choose_shape<Chained<FullArithmetic<T>>, Shapes<T>>(product, stream);
   } else {
     choose_shape<Chained<FullArithmetic<T>>, DeepShapes<T>>(product, stream);

@@ -7,8 +7,9 @@ namespace jaxlinalg::cuda::gemm {
 
 // kRows rows by the arithmetic's depth. Whole warps read and write it, eight rows (a group) at a
 // time.
-template <class Arithmetic, int kRows, bool kHalves = Arithmetic::kScaled>
-struct Slab {
+template <class Arithmetic, int kRows,
+          bool kHalves = std::is_same_v<typename Arithmetic::Stored, SplitHalf::Stored>>
+struct alignas(16) Slab {
   using Stored = typename Arithmetic::Stored;
   Stored fragments[kRows / 8][kWarp];
 

@@ -129,17 +129,12 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocks)
   const auto right = Right::template walk<kThreads>(p.right, tile.matrix, tile.left, tile.cols,
                                                     tile.begin, tile.end);
   pipeline<Shape::kStages>(
-      0, static_cast<int>(ceil_div(tile.end - tile.begin, kDepth)),
+      static_cast<int>(ceil_div(tile.end - tile.begin, kDepth)),
       [&](int step, int stage) {
-        const auto fetch = [&](auto& target, const auto& walk, const Factor<T>& factor,
-                               std::int64_t first, int width) {
-          if (target.template fetch_whole<kThreads>(walk, step, factor.matrices.stride)) return;
-          const std::int64_t k = tile.begin + std::int64_t{step} * kDepth;
-          target.template fetch<kThreads>(factor, tile.matrix, first, width, k,
-                                          places_before(tile.end, k, kDepth));
-        };
-        fetch(shared.stages[stage].left, left, p.left, tile.top, tile.rows);
-        fetch(shared.stages[stage].right, right, p.right, tile.left, tile.cols);
+        auto& target = shared.stages[stage];
+        target.left.template fetch_step<kThreads>(p.left, left, tile, step, tile.top, tile.rows);
+        target.right.template fetch_step<kThreads>(p.right, right, tile, step, tile.left,
+                                                   tile.cols);
       },
       [&](int step, int stage) {
         if (!needed) return;

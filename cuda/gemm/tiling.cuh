@@ -7,6 +7,14 @@
 
 namespace jaxlinalg::cuda::gemm {
 
+// Whether a sum in double precision goes by runs of 64 real terms, whose total takes as many
+// registers again. An update's may be 256 long: its errors stay as they are, whereas a substitution
+// amplifies those of a projection or a Gram matrix.
+template <class T>
+__host__ __device__ constexpr bool goes_by_runs(std::int64_t depth, bool accumulate) {
+  return depth * sizeof(T) > (accumulate ? 256 : 64) * sizeof(double);
+}
+
 // Whether any of `rows` x `cols` entries from (top, left) are in the triangle.
 JAXLINALG_INLINE bool touches(Triangle triangle, std::int64_t top, std::int64_t left, int rows = 1,
                               int cols = 1) {

@@ -4,6 +4,7 @@
 
 #include <bit>
 
+#include "cuda/common/clear.cuh"
 #include "cuda/common/column_major.cuh"
 #include "cuda/common/nvtx.h"
 #include "cuda/gemm/product.cuh"
@@ -62,7 +63,7 @@ class BlockedLu {
 
  private:
   void load(const void* a, Stream stream) const {
-    elementwise(p_.batch, 1, cleared_.stride, SetDiagonal<std::uint64_t>{cleared_}, stream);
+    clear(p_.batch, cleared_, stream);
     if (p_.transposed_a)
       transpose<T>(p_.batch, {Matrices<const T>::compact(a, cols_, rows_), work_, cols_, rows_},
                    stream);

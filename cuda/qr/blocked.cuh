@@ -7,6 +7,7 @@
 
 #include <bit>
 
+#include "cuda/common/clear.cuh"
 #include "cuda/common/column_major.cuh"
 #include "cuda/common/mirror.cuh"
 #include "cuda/common/nvtx.h"
@@ -81,7 +82,7 @@ class BlockedQr {
       short_from_ = smaller(short_from_,
                             round_up(larger<std::int64_t>(0, p_.rows - Strips::kFewRows), kBlock));
     NvtxRange phase("scaling");
-    elementwise(p_.batch, 1, cleared_.stride, SetDiagonal<std::uint64_t>{cleared_}, stream);
+    clear(p_.batch, cleared_, stream);
     if (!factors()) {
       const auto tau = Matrices<const T>::compact(buffers.given_tau, 1, p_.reflectors);
       if (p_.reflectors > 0) measure(a, p_.reflectors, tau, stream);

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "cuda/common/all_reduce.cuh"
+#include "cuda/common/clear.cuh"
 #include "cuda/common/team.cuh"
 #include "cuda/solve/blocked.cuh"
 
@@ -30,7 +31,7 @@ class PipelinedSolver {
  public:
   struct Shared {
     T diagonal[kTile][kTile + 1], inverses[kTile];
-    T sums[kWarps][kTile];
+    T known[2][kTile], sums[kWarps][kTile];
     int ticket;
   };
 
@@ -94,19 +95,20 @@ class PipelinedSolver {
 #pragma unroll
       for (int i = 0; i < 2 * kLines; ++i) share[i / 2][i % 2] = next[i / 2][i % 2];
       if (other + 1 < tile_) load<kAlongRows>(next, other + 1);
+      // Few threads look, since every later block does so at the same lines.
+      T* const known = shared().known[other % 2];
+      if (threadIdx.x < kTile) known[threadIdx.x] = mail().receive(other, round_, threadIdx.x);
+      sync_block();
       if constexpr (kAlongRows) {
-        // The second is published last.
-        const T first = mail().receive(other, round_, lane());
-        const T second = mail().receive(other, round_, lane() + kWarp);
+        const T first = known[lane()], second = known[lane() + kWarp];
 #pragma unroll
         for (int i = 0; i < kLines; ++i)
           sums[i] = sums[i] + fma(share[i][1], second, share[i][0] * first);
       } else {
-        const T found = mail().receive(other, round_, warp_ * kLines + lane() % kLines);
         T parts[2] = {};
 #pragma unroll
         for (int i = 0; i < 2 * kLines; ++i)
-          parts[i % 2] = fma(share[i / 2][i % 2], shuffle(found, i / 2, kLines), parts[i % 2]);
+          parts[i % 2] = fma(share[i / 2][i % 2], known[warp_ * kLines + i / 2], parts[i % 2]);
         sums[0] = sums[0] + parts[0];
         sums[1] = sums[1] + parts[1];
       }
@@ -195,7 +197,7 @@ class PipelinedSolve {
 
   void run(const TriangularSolve::Buffers& buffers, Stream stream) const {
     const auto s = System<T>::of({p_, buffers});
-    elementwise(p_.batch, p_.vectors, slots_.stride, SetDiagonal<std::uint64_t>{slots_}, stream);
+    clear(p_.batch, slots_, stream);
     launch<solve_in_pipeline<T>>(
         {(s.forward + s.backward) * tiles_ * s.batch * s.vectors, Pipelined::kWarps * kWarp,
          sizeof(typename PipelinedSolver<T>::Shared), Start::kEarly},

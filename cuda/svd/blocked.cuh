@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "cuda/common/clear.cuh"
 #include "cuda/common/mirror.cuh"
 #include "cuda/common/nvtx.h"
 #include "cuda/svd/bidiagonal.cuh"
@@ -60,7 +61,7 @@ class Reduction {
         continue;
       }
       if (spread.layout.down * spread.layout.across > 1 && !std::exchange(cleared, true))
-        elementwise(p.batch, 4, slots_.stride, SetDiagonal<T>{slots_}, stream);
+        clear(p.batch, slots_, stream);
       p.steps = smaller(p.size, spread.steps(p.size, 0, cycles_at));
       spread.launch(spread.grid, stream, {p, spread.layout, slots_});
     }

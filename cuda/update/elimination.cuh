@@ -33,22 +33,31 @@ struct alignas(16) Elimination {
   using R = Real<T>;
   T a, b, c, d;
 
+  // Whether the squares of a pair are well within the range.
+  JAXLINALG_INLINE static bool is_ordinary(T pivot, T head) {
+    constexpr R kLeast = Limits<R>::kSafeSquare / Limits<R>::kEpsilon;
+    const R square = add_square(add_square(R(0), pivot), head);
+    return square > kLeast && square < 1 / kLeast;
+  }
+
   // The one that zeroes `head`. It replaces `pivot` by the new one, which is NaN if there is none.
   JAXLINALG_INLINE static Elimination of(T& pivot, T head, bool downdate) {
-    constexpr R kLeast = Limits<R>::kSafeSquare / Limits<R>::kEpsilon;
-    R square = add_square(add_square(R(0), pivot), head), unit = 1;
-    if (!(square > kLeast && square < 1 / kLeast)) {
-      const auto scale = Scale<R>::to(0, larger(magnitude(pivot), magnitude(head)));
-      pivot = pivot * scale.factor();
-      head = head * scale.factor();
-      unit = scale.inverse();
-      square = add_square(add_square(R(0), pivot), head);
-      if (square == 0) return {T{1}, T{}, T{1}, T{}};  // A later vector may fill this pivot.
-    }
+    const auto scale = is_ordinary(pivot, head)
+                           ? Scale<R>{0}
+                           : Scale<R>::to(0, larger(magnitude(pivot), magnitude(head)));
+    if (is_zero(pivot) && is_zero(head))
+      return {T{1}, T{}, T{1}, T{}};  // A later vector may fill it.
+    pivot = pivot * scale.factor();
+    const Elimination found = of_ordinary(pivot, head * scale.factor(), downdate);
+    pivot = pivot * scale.inverse();
+    return found;
+  }
+
+  JAXLINALG_INLINE static Elimination of_ordinary(T& pivot, T head, bool downdate) {
     if (!downdate) {
-      const Root<R> after(square);
+      const Root<R> after(add_square(add_square(R(0), pivot), head));
       const T cosine = after.divide(pivot), sine = after.divide(head);
-      pivot = from_real<T>(after.value * unit);
+      pivot = from_real<T>(after.value);
       return {conj(cosine), conj(sine), cosine, -sine};
     }
     const Root<R> before(add_square(R(0), pivot));
@@ -56,7 +65,7 @@ struct alignas(16) Elimination {
     const Root<R> after(RealScalar<T> ? rest : fma(-imag(head), imag(head), rest));
     const Elimination hyperbolic{conj(after.divide(pivot)), -conj(after.divide(head)),
                                  from_real<T>(before.divide(after.value)), -before.divide(head)};
-    pivot = from_real<T>(after.value * unit);
+    pivot = from_real<T>(after.value);
     return hyperbolic;
   }
 
@@ -71,16 +80,43 @@ struct alignas(16) Elimination {
 // and gets its column's rotation. What lies beyond the diagonal or the order reaches nothing else.
 template <int kLanes, class T>
 JAXLINALG_INLINE Elimination<T> fold_into_triangle(T* row, T w, int n, bool downdate) {
+  constexpr int kTogether = smaller<int>(kLanes, 32 / sizeof(T));
   const int own = threadIdx.x % kLanes;
   const T diagonal = row[own];
   Elimination<T> kept{};
-#pragma unroll 1
-  for (int j = 0; j < n; ++j) {
-    T entry = row[j], pivot = lanes_broadcast<kLanes>(diagonal, j);
-    const auto rotation = Elimination<T>::of(pivot, lanes_broadcast<kLanes>(w, j), downdate);
-    rotation.apply(entry, w, downdate);
-    row[j] = select(j == own, pivot, entry);
+  const auto step = [&](int j, T& entry, T& rest, bool down, auto find) {
+    T pivot = lanes_broadcast<kLanes>(diagonal, j);
+    const Elimination<T> rotation = find(pivot, lanes_broadcast<kLanes>(rest, j));
+    rotation.apply(entry, rest, down);
+    entry = select(j == own, pivot, entry);
     if (j == own) kept = rotation;
+  };
+  // Some columns with no branch among them. Nothing is stored unless all their pairs are ordinary.
+  const auto try_columns = [&](int first, bool down) {
+    T entries[kTogether], rest = w;
+    bool ordinary = true;
+#pragma unroll
+    for (int j = 0; j < kTogether; ++j) {
+      entries[j] = row[first + j];
+      step(first + j, entries[j], rest, down, [&](T& pivot, T head) {
+        ordinary &= Elimination<T>::is_ordinary(pivot, head) || first + j >= n;
+        return Elimination<T>::of_ordinary(pivot, head, down);
+      });
+    }
+    if (warp_any(!ordinary)) return false;
+#pragma unroll
+    for (int j = 0; j < kTogether; ++j) row[first + j] = entries[j];
+    w = rest;
+    return true;
+  };
+#pragma unroll 1
+  for (int first = 0; first < n; first += kTogether) {
+    if (downdate ? try_columns(first, true) : try_columns(first, false)) continue;
+#pragma unroll 1
+    for (int j = first; j < smaller(first + kTogether, n); ++j) {
+      step(j, row[j], w, downdate,
+           [&](T& pivot, T head) { return Elimination<T>::of(pivot, head, downdate); });
+    }
   }
   return kept;
 }

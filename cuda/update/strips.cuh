@@ -4,7 +4,8 @@
 // lie on the chain of dependent steps.
 #pragma once
 
-#include "cuda/common/elementwise.cuh"
+#include "cuda/common/all_reduce.cuh"
+#include "cuda/common/clear.cuh"
 #include "cuda/update/elimination.cuh"
 #include "cuda/update/routes.h"
 
@@ -15,10 +16,15 @@ constexpr int kSweepVectors = 4;
 
 template <class T>
 struct StripTask : Task<CholeskyUpdate> {
-  // A row for each matrix, zero at the start. The first matrix's ticket counter serves all.
-  static constexpr int kFailed = 0, kTicket = 1, kSweepsDone = 2;  // the last for each strip
-  Matrices<int> counters;
-  Matrices<Elimination<T>> rotations;  // [vectors, n in whole strips]
+  // One row for each matrix, zero at the start: a word of counters, and then each vector's
+  // rotations. The first matrix's ticket counter serves all.
+  static constexpr int kFailed = 0, kTicket = 1;
+  using Mail = AllReduce<Elimination<T>, kWarp>;
+  Matrices<std::uint64_t> slots;
+
+  __host__ __device__ Matrices<int> counters() const {
+    return {reinterpret_cast<int*>(slots.data), 0, 2 * slots.batch_stride};
+  }
 };
 
 template <class T>
@@ -36,28 +42,38 @@ struct Strip {
   std::int64_t matrix;
   int index, lane = threadIdx.x;
 
-  JAXLINALG_INLINE int* sweeps_done(int strip) const {
-    return &task.counters(matrix, 0, task.kSweepsDone + strip);
+  // The strips are its senders. Two vectors make its two rounds.
+  JAXLINALG_INLINE typename StripTask<T>::Mail mail(std::int64_t vector) const {
+    using Mail = typename StripTask<T>::Mail;
+    return {&task.slots(matrix, 0, 1 + vector / 2 * Mail::words(ceil_div(task.n, kWarp)))};
   }
 
-  // Calls visit(i, j, element) for the lane's part of a tile, in an order that coalesces.
+  // Calls visit(copy in shared memory, element, how far below the tile's diagonal it lies in L) for
+  // the lane's part of a tile, in an order that coalesces.
   template <class Element, class Visit>
   JAXLINALG_INLINE void for_tile(Element* matrices, int tile, Visit visit) const {
     const int n = static_cast<int>(task.n);
     const int top = (task.upper ? tile : index) * kWarp;
     const int col = (task.upper ? index : tile) * kWarp + lane;
     if (col >= n) return;
-    const int rows = smaller(kWarp, n - top);
-    Element* element = matrices + (matrix * n + top) * n + col;
+    Element* const corner = matrices + (matrix * n + top) * n + col;
+    const auto walk = [&](int rows, bool upper) {
 #pragma unroll 8
-    for (int row = 0; row < rows; ++row, element += n)
-      visit(task.upper ? lane : row, task.upper ? row : lane, *element);
+      for (int row = 0; row < rows; ++row) {
+        const int i = upper ? lane : row, j = upper ? row : lane;
+        visit(shared.tiles[tile % 2][i][j], corner[row * n], i - j);
+      }
+    };
+    task.upper ? walk(smaller(kWarp, n - top), true) : walk(smaller(kWarp, n - top), false);
   }
 
   JAXLINALG_INLINE void fetch(const T* source, int tile) const {
-    for_tile(source, tile, [&](int i, int j, const T& element) {
-      copy_async(&shared.tiles[tile % 2][i][j], &element, tile < index || j <= i);
-    });
+    if (tile < index) {
+      for_tile(source, tile, [](T& own, const T& element, int) { copy_async(&own, &element); });
+    } else {
+      for_tile(source, tile,
+               [](T& own, const T& element, int below) { copy_async(&own, &element, below >= 0); });
+    }
     commit_copy_group();
   }
 
@@ -65,9 +81,9 @@ struct Strip {
   template <bool kDiagonal>
   JAXLINALG_INLINE bool store(int tile) const {
     bool sound = true;
-    for_tile(static_cast<T*>(task.buffers.updated), tile, [&](int i, int j, T& element) {
-      const T entry = select(kDiagonal && j > i, T{}, shared.tiles[tile % 2][i][j]);
-      sound &= is_sound(entry, kDiagonal && i == j);
+    for_tile(static_cast<T*>(task.buffers.updated), tile, [&](T own, T& element, int below) {
+      const T entry = select(kDiagonal && below < 0, T{}, own);
+      sound &= is_sound(entry, kDiagonal && below == 0);
       element = entry;
     });
     return sound;
@@ -108,10 +124,12 @@ struct Strip {
 #pragma unroll 1
     for (int tile = 0; tile < index; ++tile) {
       fetch(source, tile + 1);
-      while (lane == 0 && load_acquire(sweeps_done(tile)) <= number) spin_pause();
-      sync_block();
-      for (int k = 0; k < count; ++k)
-        shared.rotations[k][lane] = task.rotations(matrix, first + k, tile * kWarp + lane);
+#pragma unroll 1
+      for (int k = 0; k < count; ++k) {
+        // All later strips wait for the same words, so all but the next one poll only the first.
+        if (tile + 1 < index) mail(first + k).await(tile, k % 2);
+        shared.rotations[k][lane] = mail(first + k).receive(tile, k % 2, lane);
+      }
       wait_for_copy_groups<1>();
       sync_block();
 #pragma unroll 1
@@ -126,11 +144,11 @@ struct Strip {
     const int order = places_before(task.n, index * kWarp, kWarp);
 #pragma unroll 1
     for (int k = 0; k < count; ++k) {
-      task.rotations(matrix, first + k, row) = fold_into_triangle<kWarp>(
+      const Elimination<T> rotation = fold_into_triangle<kWarp>(
           shared.tiles[index % 2][lane], shared.w[k][lane], order, task.downdate);
+      mail(first + k).send(index, k % 2, lane, rotation);
     }
     sync_block();
-    if (lane == 0) store_release(sweeps_done(index), number + 1);
     if (index > 0) sound &= store<false>(index - 1);
     sound &= store<true>(index);
     sync_block();
@@ -143,7 +161,7 @@ __global__ void __launch_bounds__(kWarp) update_in_strips(StripTask<T> task) {
   await_earlier_kernels();
   // A block waits only for lower tickets, whose blocks have started. Every matrix's first strip
   // comes before any second, so that in a large batch none waits at all.
-  int ticket = threadIdx.x == 0 ? atomic_increment(&task.counters(0, 0, task.kTicket)) : 0;
+  int ticket = threadIdx.x == 0 ? atomic_increment(&task.counters()(0, 0, task.kTicket)) : 0;
   ticket = lanes_broadcast<kWarp>(ticket, 0);
   const int batch = static_cast<int>(task.batch);
   const Strip<T> strip{task, *reinterpret_cast<StripStorage<T>*>(shared_memory()), ticket % batch,
@@ -154,11 +172,11 @@ __global__ void __launch_bounds__(kWarp) update_in_strips(StripTask<T> task) {
   for (int sweep = 0; sweep < ceil_div(task.vectors, kSweepVectors); ++sweep)
     sound = strip.sweep(sweep);
   if (warp_any(!sound) && threadIdx.x == 0)
-    atomic_max(&task.counters(strip.matrix, 0, task.kFailed), 1);
+    atomic_max(&task.counters()(strip.matrix, 0, task.kFailed), 1);
 
   for (int tile = strip.index + 1; tile * kWarp < task.n; ++tile) {
     strip.for_tile(static_cast<T*>(task.buffers.updated), tile,
-                   [](int, int, T& element) { element = T{}; });
+                   [](T&, T& element, int) { element = T{}; });
   }
 }
 
@@ -169,26 +187,26 @@ class Strips {
       : problem_(problem),
         strips_(ceil_div(problem.n, kWarp)),
         allocator_(workspace, problem.batch),
-        counters_(allocator_.take<int>(1, StripTask<T>::kSweepsDone + strips_)),
-        rotations_(allocator_.take<Elimination<T>>(problem.vectors, strips_ * kWarp)) {}
+        slots_(allocator_.take<std::uint64_t>(
+            1, 1 + ceil_div(problem.vectors, 2) * StripTask<T>::Mail::words(strips_))) {}
 
   std::size_t workspace_per_matrix() const { return allocator_.bytes_per_matrix(); }
 
   void run(const CholeskyUpdate::Buffers& buffers, Stream stream) const {
     const std::int64_t batch = problem_.batch, n = problem_.n;
-    elementwise(batch, 1, counters_.stride, SetDiagonal<int>{counters_}, stream);
+    const StripTask<T> task{{problem_, buffers}, slots_};
+    clear(batch, slots_, stream);
     launch<update_in_strips<T>>({batch * strips_, kWarp, sizeof(StripStorage<T>), Start::kEarly},
-                                stream, StripTask<T>{{problem_, buffers}, counters_, rotations_});
+                                stream, task);
     const auto updated = Matrices<T>::compact(buffers.updated, n, n);
-    elementwise(batch, n, n, FillNan<T>{updated, counters_.from(0, StripTask<T>::kFailed)}, stream);
+    elementwise(batch, n, n, FillNan<T>{updated, task.counters().from(0, task.kFailed)}, stream);
   }
 
  private:
   CholeskyUpdate problem_;
   std::int64_t strips_;
   BumpAllocator allocator_;
-  Matrices<int> counters_;
-  Matrices<Elimination<T>> rotations_;
+  Matrices<std::uint64_t> slots_;
 };
 
 }  // namespace jaxlinalg::cuda::update

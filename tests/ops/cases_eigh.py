@@ -80,6 +80,9 @@ class Eigvalsh(_Hermitian):
         size = np.dtype(dtype).itemsize
         n = {4: 390, 8: 280, 16: 200}[size]
         yield self, 2, (n, n), "reduction on a grid"
+        if dtype == "float32":
+            yield self, multiprocessors(device), (n, n), "cyclic reduction"
+            n = 550
         yield self, multiprocessors(device) // 2, (n, n), "reduction in a cluster"
         yield self, 5, ({4: 1700, 8: 1200, 16: 800}[size],) * 2, "reduction in memory"
 

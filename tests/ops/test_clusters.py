@@ -32,7 +32,7 @@ def test_qr_without_clusters(dtype):
 @pytest.mark.parametrize(
     ("name", "dtype", "n"),
     [
-        ("emulator", "float32", 390),
+        ("emulator", "float32", 520),
         ("emulator", "complex128", 200),
         ("emulator_reversed", "complex128", 200),
     ],

@@ -28,18 +28,18 @@ TILES = {
     ("float32", "warpgroups, one product"): 128,
     ("float32", "warpgroups"): 128,
     ("float32", "tiles, one product"): 64,
+    ("float32", "tiles for few"): 64,
     ("float32", "tiles"): 64,
     ("float64", "tiles for few"): 64,
     ("float64", "tiles"): 64,
     ("complex64", "tiles for few"): 64,
     ("complex64", "tiles"): 64,
-    ("complex128", "tiles"): 32,
-    ("complex128", "tiles for few"): 32,
+    ("complex128", "tiles"): 64,
 }
 each_route = pytest.mark.parametrize(("dtype", "route"), TILES)
 
 # Those that only cards other than Hopper take.
-PORTABLE = {("float32", "tiles, one product"), ("float32", "tiles")}
+PORTABLE = {key for key in TILES if key[0] == "float32" and key[1].startswith("tiles")}
 
 # The largest side that stays in one block's shared memory, whatever the batch.
 RESIDENT = {"float32": 80, "float64": 144, "complex64": 144, "complex128": 128}
@@ -205,6 +205,17 @@ def test_ragged_steps_and_sums_in_pieces(kernel_backend, n):
     """Hopper's kernel works by 8, 32 and 128 columns, and subtracts a sum after 512."""
     a = LOWER.matrices(["random"], (n, n), "float32")
     assert_no(kernel_backend.complaints(LOWER, a))
+
+
+def test_columns_of_tiles_that_go_in_fours(gpu):
+    n = 12301
+    x = torch.randn(n, n, dtype=torch.float64, generator=torch.Generator("cuda"), device="cuda")
+    a = x @ x.mT
+    a.diagonal().add_(1)
+    factor, info = LOWER(a)
+    assert info == 0
+    error = (factor @ factor.mT - a).norm() / a.norm()
+    assert error <= residuals.bound(n, n) * np.finfo(float).eps
 
 
 def test_a_batch_of_several_cohorts(kernel_backend):

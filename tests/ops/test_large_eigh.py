@@ -98,6 +98,15 @@ def test_a_batch_that_fills_the_gpu(gpu, form, dtype):
     assert_no(repeated_complaints(gpu, form, a, 300, names))
 
 
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize("n", [259, 333, 400, 520])
+def test_equal_entries(gpu, dtype, n):
+    """Their reflectors are nearly parallel, and all of a sum's roundings fall the same way."""
+    a = EIGH.matrices(["ones"], (n, n), dtype)
+    for batch in (1, 8, 20, 40, 140):
+        assert_no(repeated_complaints(gpu, EIGH, a, batch, ["ones"]))
+
+
 @pytest.mark.parametrize("form", [EIGH, FORMS["eigvalsh_upper"]], ids=str)
 class TestOneMatrixAtATime:
     def test_failure_stays_in_its_matrix(self, kernel_backend, form, dtype):

@@ -247,9 +247,67 @@ class TestWarpgroups:
         assert error < 2 * portable_error
 
 
+@pytest.mark.parametrize("dtype", ["float64", "complex64", "complex128"])
+class TestPersistent:
+    """The kernel for wide scalars takes whole turns of tiles of 128x64, or 64x64 if complex128."""
+
+    @pytest.fixture
+    def check(self, kernel_backend, dtype):
+        def run(rows, cols, depth, *arguments, margin=4096, **options):
+            sizes = multiprocessors(kernel_backend.device), rows, cols, depth
+            return Bench(kernel_backend, dtype, margin).check(sizes, *arguments, **options)[0]
+
+        return run
+
+    @each_adjoint
+    def test_whole_and_ragged_tiles(self, check, adjoints):
+        check(128, 64, 64, adjoints)
+        check(125, 126, 67, adjoints, accumulate=True, alpha=-0.75)
+
+    def test_a_deep_sum_at_any_alignment(self, check):
+        aligned, shifted = (
+            check(128, 64, 270, (True, False), accumulate=True, margin=margin)
+            for margin in (4096, 4097)
+        )
+        assert_same_bits([shifted], [aligned])
+
+    @pytest.mark.parametrize("written", ["lower", "upper"])
+    def test_triangles(self, check, written):
+        check(256, 192, 64, (False, False), left=["unit_lower"], written=written, accumulate=True)
+
+
 @each_adjoint
-def test_more_tiles_than_the_gpu_holds(gpu, adjoints):
-    Bench(gpu, "float32").check((24, 260, 260, 130), adjoints, accumulate=True)
+def test_more_tiles_than_the_gpu_holds(gpu, dtype, adjoints):
+    Bench(gpu, dtype).check((44, 250, 260, 130), adjoints, accumulate=True)
+
+
+@pytest.mark.parametrize(("dtype", "run"), [("float64", 64), ("complex128", 32)])
+@pytest.mark.parametrize("rows", [32, 128])
+def test_equal_terms_in_double_precision_go_by_runs(kernel_backend, dtype, run, rows):
+    def product(depth):
+        batch = 128 // rows * multiprocessors(kernel_backend.device)
+        options = {"dtype": getattr(torch, dtype), "device": kernel_backend.device}
+        left = torch.full((batch, depth, rows), 0.1, **options)
+        right = torch.full((batch, depth, 64), 0.7, **options)
+        result = left.new_empty(batch, rows, 64)
+        prepare(Factor(left, True), Factor(right), result)()
+        return result
+
+    assert abs(product(4 * run) / product(run) - 4).max() <= 8 * np.finfo(dtype).eps
+
+
+def test_no_sum_is_rounded_more_than_1024_times_in_a_row(gpu):
+    """Equal terms would all be rounded the same way. In complex64 that is after every eight."""
+
+    def product(depth):
+        batch = multiprocessors("cuda")
+        left = torch.full((batch, 128, depth), 0.1 + 0.3j, device="cuda")
+        right = torch.full((batch, depth, 64), 0.7 - 0.2j, device="cuda")
+        result = left.new_empty(batch, 128, 64)
+        prepare(Factor(left), Factor(right), result, scratch=left.new_empty(batch, 2 * 128 * 64))()
+        return result
+
+    assert torch.equal(product(16384), 2 * product(8192))
 
 
 def test_two_adjoint_factors_are_refused(kernel_backend):

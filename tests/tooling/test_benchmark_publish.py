@@ -20,7 +20,7 @@ def row(text, from_torch, from_jax, jax, torch, **options):
 
 def write(path, rows, card="Card"):
     with path.open("w") as file:
-        record.write_heading(file, Hardware(card, 1e12, {"float32": 1e13}), autotune=False)
+        record.write_heading(file, Hardware(card, 1e8, {"float32": 1e13}), autotune=False)
         for each in rows:
             record.write_row(file, each)
     return str(path)
@@ -40,8 +40,8 @@ def run(tmp_path):
 def test_the_tables_show_wins_and_losses(run, capsys):
     publish([run])
     lines = capsys.readouterr().out.splitlines()
-    assert "| 64 × 8 | 1 | 2 | 8 (JAX) | 8.0× | 2.0 | 2.0 |  |" in lines
-    assert "| 1 × 16 | 2 | 8 | 4 (PyTorch) | 2.0× | 2.0 | 2.0 | 1 |" in lines
+    assert "| 64 × 8 | 1 | 2 | 8 (JAX) | 8.0× | 27.6% | 2.0 | 2.0 |  |" in lines
+    assert "| 1 × 16 | 2 | 8 | 4 (PyTorch) | 2.0× | 0.8% | 2.0 | 2.0 | 1 |" in lines
     assert "| `eigh` | 2 | 4.0× | 2.0× to 8.0× | 1.4× | 0.50× to 4.0× |" in lines
     assert "| `eigh` 64 × 8 | 5 | 10 | 2.0× | 1 | 3 | 3.0× |" in lines
     assert "| `eigh` 1 × 16, jaxlinalg from JAX | 8 | 4 (PyTorch) | 0.50× |" in lines

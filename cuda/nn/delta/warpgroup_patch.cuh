@@ -2,6 +2,7 @@
 // bfloat16 parts. Of their nine products, the six that reach 2^-18 of the whole are summed.
 #pragma once
 
+#include "cuda/common/mbarrier.cuh"
 #include "cuda/common/wgmma.cuh"
 #include "cuda/nn/delta/patch.cuh"
 

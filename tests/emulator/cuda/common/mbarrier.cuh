@@ -8,6 +8,12 @@
 
 namespace jaxlinalg::cuda {
 
+struct Transfer {
+  void* shared;
+  const void* global;
+  int bytes;
+};
+
 class Mbarrier {
  public:
   void init(int parties) {
@@ -32,8 +38,25 @@ class Mbarrier {
     emulator::bring_news();
   }
 
+  void arrive_after_copies() {
+    wait_for_copies();
+    arrive();
+    sync_warp();
+  }
+
+  void arrive_with(Transfer first, Transfer second) {
+    sync_warp();
+    if (threadIdx.x % kWarp != 0) return;
+    arrive_expect_tx(first.bytes + second.bytes);
+    for (const Transfer& each : {first, second}) {
+      if (each.bytes > 0) tma_load(each.shared, each.global, each.bytes);
+    }
+  }
+
+  bool has_ended(int phase) { return (phase_ ^ phase) % 2 != 0; }
+
   void wait(int phase) {
-    while ((phase_ ^ phase) % 2 == 0) {
+    while (!has_ended(phase)) {
       if (!land_copies()) emulator::wait_for_news();
     }
   }
@@ -73,6 +96,7 @@ class Mbarrier {
 };
 
 inline void fence_proxy_async_global() {}
+inline void fence_proxy_async_shared() {}
 
 struct NamedBarrier {
   int arrived;

@@ -79,6 +79,8 @@ inline void mma_double(double (&c)[4], const double* top, const double* bottom,
                 [](const double* words) { return std::array{words[0], words[1]}; });
 }
 
+inline double flip_sign(double x) { return -x; }
+
 inline void ldmatrix_x4(const unsigned* address, unsigned& first, unsigned& second, unsigned& third,
                         unsigned& fourth) {
   const std::uint64_t* addresses =

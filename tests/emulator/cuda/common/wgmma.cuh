@@ -45,7 +45,6 @@ struct SwizzledDescriptor {
   const char* start;
 };
 
-inline void fence_proxy_async_shared() {}
 inline void wgmma_fence() {}
 
 inline void wgmma_commit() {
