@@ -1,6 +1,7 @@
 // The back end's launchers, by name.
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <utility>
 
@@ -9,10 +10,18 @@
 
 namespace jaxlinalg::bindings {
 
+// What a list may spare in its copies.
+struct Footprint {
+  std::optional<std::size_t> in_place;  // the result that may be the operand, if it has that size
+  // Beyond it the operand is not read, and all entries of the first result are equal.
+  Triangle triangle = Triangle::kFull;
+};
+
 struct Kernel {
   std::string_view name;
   Plan (*plan)(const Call&);
   void (*run)(const Call&, const Addresses&, Workspace, Stream);
+  Footprint (*footprint)(const Call&);
 };
 
 inline Precision precision(const Call& call) {
@@ -29,12 +38,15 @@ void add_kernel(const Kernel& kernel);
 // buffers from a call. `plan` and `run` are found in the namespace of the problem.
 template <auto describe>
 struct Registration {
-  explicit Registration(std::string_view name) {
+  explicit Registration(
+      std::string_view name,
+      Footprint (*footprint)(const Call&) = [](const Call&) { return Footprint{}; }) {
     add_kernel({name, [](const Call& call) { return plan(describe(call, {}).first); },
                 [](const Call& call, const Addresses& at, Workspace workspace, Stream stream) {
                   const auto described = describe(call, at);
                   run(described.first, described.second, workspace, stream);
-                }});
+                },
+                footprint});
   }
 };
 

@@ -12,6 +12,9 @@ namespace {
 
 constexpr std::size_t kAlignment = 256;
 
+// A call takes a time for each column, whatever its batch: about that of this much work.
+constexpr double kCubesForEachColumn = 4e6;
+
 std::size_t aligned(std::size_t bytes) {
   return (bytes + kAlignment - 1) / kAlignment * kAlignment;
 }
@@ -58,6 +61,7 @@ ListSchedule::ListSchedule(const Kernel& kernel, ListCall call, std::size_t most
     return std::tuple(kind.operand.type.name, is_square(kind), rows(kind.operand),
                       cols(kind.operand));
   });
+  footprint_ = kernel_.footprint(batch_call(call_.kinds.at(0), 1, false));
   std::vector<std::size_t> workspaces;
   std::size_t arrays = 0, largest = 0;
   for (const Kind& kind : call_.kinds) {
@@ -73,15 +77,15 @@ ListSchedule::ListSchedule(const Kernel& kernel, ListCall call, std::size_t most
       std::min(most_bytes, std::max(kLeastBudget, largest + (arrays + largest) / 5 * 2));
 
   // Whatever the framework does with the results, both get the same batches.
-  const auto bytes = [](const Batch& batch) { return layout(batch, false).bytes; };
-  std::size_t before = 0;  // the bytes of the last wave, without its last batch
+  const auto bytes = [&](const Batch& batch) { return layout(batch, false).bytes; };
+  std::vector<Batch> batches;
   for (std::size_t k = 0; k < call_.kinds.size(); ++k) {
     const Kind& kind = call_.kinds[k];
-    if (!waves_.empty() && can_join(waves_.back().back(), kind)) {
-      Batch& last = waves_.back().back();
+    if (!batches.empty() && can_join(batches.back(), kind)) {
+      Batch& last = batches.back();
       last.parts.push_back({&kind, 0, kind.count});
       last.count += kind.count;
-      if (before + bytes(last) <= budget) {
+      if (bytes(last) <= budget) {
         last.wasted += kind.count * (cube(rows(last.kind().operand)) - cube(rows(kind.operand)));
         continue;
       }
@@ -92,20 +96,53 @@ ListSchedule::ListSchedule(const Kernel& kernel, ListCall call, std::size_t most
       Batch batch{{{&kind, first, kind.count - first}}, kind.count - first, workspaces[k]};
       while (batch.count > 1 && (bytes(batch) > budget || is_too_large_to_copy(kind)))
         batch.count = batch.parts[0].count = (batch.count + 1) / 2;
-      if (!waves_.empty()) before += bytes(waves_.back().back());
-      if (waves_.empty() || before + bytes(batch) > budget) {
-        waves_.emplace_back();
-        before = 0;
-      }
       first += batch.count;
-      waves_.back().push_back(std::move(batch));
+      batches.push_back(std::move(batch));
     }
   }
-  for (const auto& wave : waves_) {
-    std::size_t total = 0;
-    for (const Batch& batch : wave) total += layout(batch, call_.stacked_results).bytes;
-    workspace_bytes_ = std::max(workspace_bytes_, total);
+  for (Batch& batch : batches) place(std::move(batch), budget);
+  for (const Wave& wave : waves_)
+    workspace_bytes_ = std::max(workspace_bytes_, offsets(wave, call_.stacked_results).back());
+}
+
+// In a lane of its own if there is room, else behind a lane that would be done before the longest.
+void ListSchedule::place(Batch batch, std::size_t budget) {
+  const std::size_t bytes = layout(batch, false).bytes;
+  if (!waves_.empty()) {
+    Wave& wave = waves_.back();
+    const std::vector<std::size_t> starts = offsets(wave, false);
+    std::vector<double> times(starts.size() - 1);
+    for (const Batch& other : wave) times[other.lane] += other.time();
+    if (times.size() < kMostLanes && starts.back() + bytes <= budget) {
+      batch.lane = static_cast<int>(times.size());
+      return wave.push_back(std::move(batch));
+    }
+    const double longest = std::ranges::max(times);
+    for (std::size_t lane = 0; lane < times.size(); ++lane) {
+      if (starts[lane + 1] - starts[lane] < bytes) times[lane] = longest;
+    }
+    const auto shortest = std::ranges::min_element(times);
+    if (*shortest < longest) {
+      batch.lane = static_cast<int>(shortest - times.begin());
+      return wave.push_back(std::move(batch));
+    }
   }
+  waves_.push_back({std::move(batch)});
+}
+
+double ListSchedule::Batch::time() const {
+  const double side = std::min(rows(kind().operand), cols(kind().operand));
+  return side * (kCubesForEachColumn + 1.0 * count * rows(kind().operand) * cols(kind().operand));
+}
+
+std::vector<std::size_t> ListSchedule::offsets(const Wave& wave, bool stacked_results) const {
+  std::vector<std::size_t> sizes{0};
+  for (const Batch& batch : wave) {
+    sizes.resize(std::max<std::size_t>(sizes.size(), batch.lane + 2));
+    sizes[batch.lane + 1] = std::max(sizes[batch.lane + 1], layout(batch, stacked_results).bytes);
+  }
+  std::partial_sum(sizes.begin(), sizes.end(), sizes.begin());
+  return sizes;
 }
 
 // The gates of precision="fast" are narrower for an item than for the order that it is padded to.
@@ -115,9 +152,9 @@ Call ListSchedule::batch_call(const Kind& kind, std::int64_t count, bool padded)
   return call;
 }
 
-// A call takes a time for each column, whatever its batch. Padding may add about that much work.
+// Padding may add about as much work as the columns take time.
 bool ListSchedule::can_join(const Batch& batch, const Kind& kind) const {
-  constexpr double kLeastShare = 0.7, kCubesForEachColumn = 4e6;
+  constexpr double kLeastShare = 0.7;
   const Item& largest = batch.kind().operand;
   const std::int64_t order = rows(largest), n = rows(kind.operand);
   return call_.padding != Padding::kNone && is_square(batch.kind()) && is_square(kind) &&
@@ -125,16 +162,21 @@ bool ListSchedule::can_join(const Batch& batch, const Kind& kind) const {
          batch.wasted + kind.count * (cube(order) - cube(n)) <= kCubesForEachColumn * order;
 }
 
-ListSchedule::Layout ListSchedule::layout(const Batch& batch, bool stacked_results) {
+std::size_t ListSchedule::gathered_into(const Kind& kind) const {
+  const auto result = footprint_.in_place;
+  return result && kind.results[*result].shape == kind.operand.shape ? *result + 1 : 0;
+}
+
+ListSchedule::Layout ListSchedule::layout(const Batch& batch, bool stacked_results) const {
   Layout found{};
   const auto take = [&](std::size_t each) {
     return std::exchange(found.bytes, found.bytes + aligned(batch.count * each));
   };
   const Kind& kind = batch.kind();
   for (std::size_t i = 0; i <= kind.results.size(); ++i) {
-    const bool in_place = batch.count == 1 || (i > 0 && stacked_results && !batch.is_padded());
-    found.arrays.push_back(in_place ? std::nullopt
-                                    : std::optional(take(bytes_of(array_of(kind, i)))));
+    const bool stays = batch.count == 1 ||
+                       (i > 0 ? stacked_results && !batch.is_padded() : gathered_into(kind) > 0);
+    found.arrays.push_back(stays ? std::nullopt : std::optional(take(bytes_of(array_of(kind, i)))));
   }
   found.kept = take(batch.is_padded() ? rows(kind.operand) * sizeof(std::int32_t) : 0);
   found.workspace = take(batch.workspace_per_matrix);
@@ -147,12 +189,13 @@ void ListSchedule::run(Workspace workspace, Stream stream) const {
                              " bytes, and got " + std::to_string(workspace.bytes) +
                              ". If the program was exported, export it again");
   }
-  for (const auto& wave : waves_) {
-    std::vector<char*> memory{static_cast<char*>(workspace.data)};
-    for (const Batch& batch : wave)
-      memory.push_back(memory.back() + layout(batch, call_.stacked_results).bytes);
-    side_by_side(stream, static_cast<int>(wave.size()),
-                 [&](int i, Stream own) { run(wave[i], memory[i], own); });
+  for (const Wave& wave : waves_) {
+    const std::vector<std::size_t> starts = offsets(wave, call_.stacked_results);
+    std::vector<int> lanes;
+    for (const Batch& batch : wave) lanes.push_back(batch.lane);
+    side_by_side(stream, lanes, [&](int i, Stream own) {
+      run(wave[i], static_cast<char*>(workspace.data) + starts[lanes[i]], own);
+    });
   }
 }
 
@@ -178,8 +221,11 @@ void ListSchedule::run(const Batch& batch, char* memory, Stream stream) const {
   };
 
   const Dtype type = dtype(kind.operand);
-  if (places.arrays[0])
+  stacks[0].triangle = stacks[1].triangle = footprint_.triangle;
+  if (batch.count > 1) {
+    stacks[0].data = addresses[0] = addresses[gathered_into(kind)];
     gather(stacks[0], items(0), call_.padding == Padding::kIdentity ? &type : nullptr, stream);
+  }
   const std::span<void* const> all(addresses);
   kernel_.run(batch_call(kind, batch.count, batch.is_padded()), {all.first(1), all.subspan(1)},
               {memory + places.workspace, batch.count * batch.workspace_per_matrix}, stream);

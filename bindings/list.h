@@ -1,7 +1,8 @@
 // A call of one kernel on a list of matrices of mixed sizes and dtypes. Only a GPU back end has it.
 //
-// Items that are alike, and squares of nearly one order, make a *batch*. The batches of a *wave*
-// run side by side, each in its own part of the workspace, which the next wave takes over.
+// Items that are alike, and squares of nearly one order, make a *batch*. A *lane* runs batches one
+// after the other, in its own part of the workspace. The lanes of a *wave* run side by side, and
+// the next wave takes over their memory.
 #pragma once
 
 #include "bindings/kernels.h"
@@ -49,10 +50,14 @@ class ListSchedule {
     std::int64_t count = 0;
     std::size_t workspace_per_matrix;
     double wasted = 0;  // the cubes of the orders that padding adds
+    int lane = 0;
 
+    double time() const;  // roughly, in cubes of orders
     const Kind& kind() const { return *parts.front().kind; }
     bool is_padded() const { return parts.size() > 1; }
   };
+
+  using Wave = std::vector<Batch>;
 
   // Where a batch's arrays lie in its workspace. Those that need no copy have no place.
   struct Layout {
@@ -62,12 +67,18 @@ class ListSchedule {
 
   Call batch_call(const Kind& kind, std::int64_t count, bool padded) const;
   bool can_join(const Batch& batch, const Kind& kind) const;
-  static Layout layout(const Batch& batch, bool stacked_results);
+  // The array that holds a batch's operands: their own, or a result's.
+  std::size_t gathered_into(const Kind& kind) const;
+  Layout layout(const Batch& batch, bool stacked_results) const;
+  // Where each lane's memory begins, and then where the last one's ends.
+  std::vector<std::size_t> offsets(const Wave& wave, bool stacked_results) const;
+  void place(Batch batch, std::size_t budget);
   void run(const Batch& batch, char* memory, Stream stream) const;
 
   const Kernel& kernel_;
   ListCall call_;
-  std::vector<std::vector<Batch>> waves_;
+  Footprint footprint_;
+  std::vector<Wave> waves_;
   std::size_t workspace_bytes_ = 0;
 };
 

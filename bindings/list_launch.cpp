@@ -4,6 +4,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
@@ -34,53 +35,61 @@ class ListLaunch {
   ListLaunch(nb::handle capsule, nb::list items) : table_(exchange_table(capsule)), items_(items) {
     if (!table_) throw std::invalid_argument("not a DLPack exchange API");
     std::map<std::tuple<std::int64_t, std::int64_t, int, int>, std::size_t> known;
-    std::vector<std::pair<std::size_t, std::int64_t>> places;
+    std::size_t index = 0;
     for (const nb::handle item : items) {
-      const DLTensor tensor = borrow(item, places.empty());
+      const DLTensor tensor = borrow(item, index == 0);
       if (tensor.ndim != 2) throw std::invalid_argument("an item is not one matrix");
       const std::tuple key(tensor.shape[0], tensor.shape[1], tensor.dtype.code, tensor.dtype.bits);
       const std::size_t k = known.try_emplace(key, kinds_.size()).first->second;
       if (k == kinds_.size()) {
         kinds_.emplace_back().operand = {element_type_of(tensor.dtype),
                                          {tensor.shape, tensor.shape + 2}};
-        firsts_.push_back(places.size());
+        indices_.emplace_back();
       }
-      places.emplace_back(k, kinds_[k].count++);
+      ++kinds_[k].count;
       kinds_[k].addresses.push_back(address_of(tensor));
+      indices_[k].push_back(index++);
     }
-    std::vector<std::int64_t> starts{0};
-    for (const Kind& kind : kinds_) starts.push_back(starts.back() + kind.count);
-    for (const auto& [k, place] : places) order_.push_back(starts[k] + place);
   }
 
-  // For each kind, the index of its first item and how many it has.
-  std::vector<std::pair<std::size_t, std::int64_t>> kinds() const {
-    std::vector<std::pair<std::size_t, std::int64_t>> found;
-    for (std::size_t k = 0; k < kinds_.size(); ++k) found.emplace_back(firsts_[k], kinds_[k].count);
+  // The rows, columns, dtype and number of items of each.
+  nb::list kinds() const {
+    nb::list found;
+    for (const Kind& kind : kinds_) {
+      const auto& [type, shape, repeats] = kind.operand;
+      found.append(nb::make_tuple(shape[0], shape[1], type.name, kind.count));
+    }
     return found;
   }
 
-  // Takes each kind's results, which are stacked if it has several items. Gives the bytes of the
-  // workspace.
-  std::size_t plan(const std::string& kernel, Options options, int padding,
-                   const nb::list& results) {
-    if (results.size() != kinds_.size() || schedule_)
+  bool has_complex() const {
+    return std::ranges::any_of(
+        kinds_, [](const Kind& kind) { return kind.operand.type.dlpack.code == kDLComplex; });
+  }
+
+  // Takes each kind's results, with those of its items joined along their first axis. Several that
+  // have none make a vector. Gives the bytes of the workspace.
+  std::size_t plan(const std::string& kernel, Options options, int padding, std::vector<int> ranks,
+                   const nb::list& joined) {
+    if (joined.size() != kinds_.size() || schedule_)
       throw std::invalid_argument("a list is planned once, with results for each kind");
+    const std::size_t arrays = 1 + ranks.size();
     for (std::size_t k = 0; k < kinds_.size(); ++k) {
       Kind& kind = kinds_[k];
-      const std::size_t arrays = 1 + nb::len(nb::handle(results[k]));
       std::vector<void*> addresses(kind.count * arrays);
       for (std::int64_t i = 0; i < kind.count; ++i) addresses[i * arrays] = kind.addresses[i];
-      for (const nb::handle result : results[k]) {
-        const DLTensor tensor = borrow(result, false);
-        const bool stacked = kind.count > 1;
-        if (stacked && (tensor.ndim == 0 || tensor.shape[0] != kind.count))
-          throw std::invalid_argument("a result is not stacked");
-        kind.results.push_back(
-            {element_type_of(tensor.dtype), {tensor.shape + stacked, tensor.shape + tensor.ndim}});
-        const std::int64_t step = product(kind.results.back().shape) * tensor.dtype.bits / 8;
+      for (std::size_t j = 0; j < ranks.size(); ++j) {
+        const DLTensor tensor = borrow(nb::object(joined[k][j]), false);
+        std::vector<std::int64_t> shape(tensor.shape,
+                                        tensor.shape + std::min(ranks[j], tensor.ndim));
+        if (!shape.empty()) shape[0] /= kind.count;
+        if (product(shape) * kind.count != product({tensor.shape, tensor.shape + tensor.ndim}))
+          throw std::invalid_argument("a result is not joined");
+        const std::int64_t step = product(shape) * tensor.dtype.bits / 8;
         for (std::int64_t i = 0; i < kind.count; ++i)
-          addresses[i * arrays + kind.results.size()] = address_of(tensor) + i * step;
+          addresses[i * arrays + 1 + j] = address_of(tensor) + i * step;
+        first_sides_.push_back(shape.empty() ? -1 : shape[0]);
+        kind.results.push_back({element_type_of(tensor.dtype), std::move(shape)});
       }
       kind.addresses = std::move(addresses);
     }
@@ -101,12 +110,26 @@ class ListLaunch {
     schedule.run({address_of(memory), static_cast<std::size_t>(memory.shape[0])}, stream);
   }
 
-  // Takes something for each item, kind after kind, to the items' own order.
-  nb::list in_order(const nb::list& by_kinds) const {
-    if (by_kinds.size() != order_.size()) throw std::invalid_argument("not one for each item");
-    nb::list ordered;
-    for (const std::int64_t place : order_) ordered.append(by_kinds[place]);
-    return ordered;
+  // For each result a list with each item's, by split(joined, sides) or, for numbers,
+  // unbind(joined).
+  nb::list split(const nb::list& joined, nb::handle split, nb::handle unbind) const {
+    const std::size_t each = first_sides_.size() / indices_.size();
+    nb::list results;
+    for (std::size_t j = 0; j < each; ++j) {
+      nb::list ordered(items_.attr("copy")());
+      for (std::size_t k = 0; k < indices_.size(); ++k) {
+        const nb::object whole = joined[k][j];
+        const std::size_t count = indices_[k].size();
+        const std::int64_t side = first_sides_[k * each + j];
+        const nb::tuple parts(count == 1 ? nb::make_tuple(whole)
+                              : side < 0 ? unbind(whole)
+                                         : split(whole, nb::make_tuple(side) * nb::int_(count)));
+        if (parts.size() != count) throw std::invalid_argument("not a part for each item");
+        for (std::size_t i = 0; i < count; ++i) ordered[indices_[k][i]] = parts[i];
+      }
+      results.append(ordered);
+    }
+    return results;
   }
 
  private:
@@ -126,8 +149,8 @@ class ListLaunch {
   const nb::list items_;  // whose memory it must keep
   DLDevice device_{};
   std::vector<Kind> kinds_;
-  std::vector<std::size_t> firsts_;
-  std::vector<std::int64_t> order_;
+  std::vector<std::vector<std::size_t>> indices_;  // of each kind's items
+  std::vector<std::int64_t> first_sides_;          // of each kind's results, or -1 for a number
   std::optional<ListSchedule> schedule_;
 };
 
@@ -148,9 +171,10 @@ void define_lists(nb::module_& module) {
   nb::class_<ListLaunch>(module, "ListLaunch")
       .def(nb::init<nb::handle, nb::list>())
       .def("kinds", &ListLaunch::kinds)
+      .def("has_complex", &ListLaunch::has_complex)
       .def("plan", &ListLaunch::plan)
       .def("run", &ListLaunch::run)
-      .def("in_order", &ListLaunch::in_order);
+      .def("split", &ListLaunch::split);
   module.def("list_workspace", list_workspace);
 }
 

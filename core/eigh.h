@@ -17,7 +17,7 @@ struct Eigh {
   struct Buffers {
     const void* a;       // [batch, n, n]
     void* values;        // [batch, n], real
-    void* vectors;       // [batch, n, n]; null unless `vectors`
+    void* vectors;       // [batch, n, n]; null unless `vectors`; on a GPU, may be `a`
     std::int32_t* info;  // [batch], optional: 0, or 1 for a matrix that failed
   };
 };

@@ -30,6 +30,8 @@ struct Stack : Window {
   int entry_bytes;
   // For each matrix `rows` or `cols` indices, of which an item takes the first. Optional.
   const std::int32_t *kept_rows = nullptr, *kept_cols = nullptr;
+  // Beyond it, a gather may write nothing, and a scatter takes all entries of a matrix to be equal.
+  Triangle triangle = Triangle::kFull;
 };
 
 // The rest of each matrix becomes zero, but for ones on the diagonal if there is an `identity`.
@@ -41,8 +43,10 @@ void scatter(const Stack&, std::span<const Window> items, Stream);
 void find_own_vectors(const Stack&, bool in_rows, std::span<const Window> items, std::int32_t* kept,
                       Stream);
 
-// Enqueues jobs that do not depend on each other, so that they may run at once. What the stream
-// gets later waits for all.
-void side_by_side(Stream, int jobs, const std::function<void(int, Stream)>& job);
+constexpr std::size_t kMostLanes = 8;  // the driver's queues
+
+// Enqueues job i in lanes[i], which are numbered as they first appear. The lanes may run at once.
+// What the stream gets later waits for all.
+void side_by_side(Stream, std::span<const int> lanes, const std::function<void(int, Stream)>& job);
 
 }  // namespace jaxlinalg

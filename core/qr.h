@@ -17,7 +17,7 @@ struct Qr {
 
   struct Buffers {
     const void* a;  // [batch, rows, cols]
-    void* q;        // [batch, rows, q_cols]
+    void* q;        // [batch, rows, q_cols]; on a GPU, may be `a`
     void* r;        // [batch, max(k, q_cols), cols]
   };
 };

@@ -18,7 +18,7 @@ struct Svd {
   bool column_major;  // whether `u` and `vh` get the transposes, not conjugated
 
   struct Buffers {
-    const void* a;       // [batch, rows, cols]
+    const void* a;       // [batch, rows, cols]; on a GPU, may be a `u` of that shape
     void* u;             // [batch, rows, k], or rows x rows if full; null without vectors
     void* values;        // [batch, k], real
     void* vh;            // [batch, k, cols], or cols x cols; likewise

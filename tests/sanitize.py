@@ -45,6 +45,15 @@ def pullbacks(dtype, device):
         yield (got - expected).norm() <= bound(n, n) * np.finfo(dtype).eps * expected.norm()
 
 
+def conditioning(dtype, device):
+    """Launch QR's wide panels on columns that cancel, in one block and in a cluster."""
+    qr = FORMS["qr"]
+    for rows in (261, 1100):
+        print(f"conditioning {dtype} {rows}", end=" ", flush=True)
+        a = qr.random(2, (rows, 35), dtype)[0].cumsum(-1).cumsum(-1)
+        yield not qr.complaints([a], [x.cpu().numpy() for x in qr(torch.from_numpy(a).to(device))])
+
+
 def launch(form, batch, shape, dtype, device):
     """Run on copies of a sound matrix, and a failing one. Say whether all went as it should."""
     operands = [np.repeat(x, batch, axis=0) for x in form.random(1, shape, dtype)]
@@ -59,7 +68,7 @@ def main(argv=None):
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    others = {"pullbacks": pullbacks}
+    others = {"pullbacks": pullbacks, "conditioning": conditioning}
     parser.add_argument(
         "--forms", nargs="+", choices=[*FORMS, *others], default=[*map(str, PLAIN_FORMS), *others]
     )

@@ -18,7 +18,13 @@ auto cholesky(const Call& call, const Addresses& at) {
       Cholesky::Buffers{at.operand(0), at.result(0), at.result<std::int32_t>(1)});
 }
 
-const Registration<cholesky> kCholesky("cholesky");
+Footprint footprint(const Call& call) {
+  const Cholesky p = cholesky(call, {}).first;
+  if (p.symmetrize || p.column_major || p.partial) return {};
+  return {0, p.upper ? Triangle::kUpper : Triangle::kLower};
+}
+
+const Registration<cholesky> kCholesky("cholesky", footprint);
 
 }  // namespace
 }  // namespace jaxlinalg::bindings

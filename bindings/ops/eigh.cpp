@@ -15,7 +15,9 @@ auto eigh(const Call& call, const Addresses& at) {
       Eigh::Buffers{at.operand(0), at.result(0), at.result(1), at.result<std::int32_t>(2)});
 }
 
-const Registration<eigh> kEigh("eigh");
+const Registration<eigh> kEigh("eigh", [](const Call& call) {
+  return call.results.size() > 1 ? Footprint{1} : Footprint{};
+});
 
 }  // namespace
 }  // namespace jaxlinalg::bindings

@@ -33,7 +33,9 @@ auto householder_product(const Call& call, const Addresses& at) {
                    HouseholderProduct::Buffers{at.operand(0), at.operand(1), at.result(0)});
 }
 
-const Registration<qr> kQr("qr");
+const Registration<qr> kQr("qr", [](const Call& call) {
+  return call.results.size() > 1 ? Footprint{0} : Footprint{};
+});
 const Registration<geqrf> kGeqrf("geqrf");
 const Registration<householder_product> kHouseholderProduct("householder_product");
 

@@ -49,7 +49,7 @@ auto least_squares(const Call& call, const Addresses& at) {
                             at.result<std::int32_t>(1)});
 }
 
-const Registration<svd> kSvd("svd");
+const Registration<svd> kSvd("svd", [](const Call&) { return Footprint{0}; });
 const Registration<svdvals> kSvdvals("svdvals");
 const Registration<polar> kPolar("polar");
 const Registration<least_squares<true>> kPinv("pinv");

@@ -24,6 +24,7 @@ __global__ void __launch_bounds__(Team::kBlockThreads) cholesky_in_registers(Tas
   using Triangle = PackedTriangle<T, kSize>;
   constexpr int kLanes = Team::kThreads, kSlots = kSize / kLanes;
   static_assert(kSize % kLanes == 0);
+  await_earlier_kernels();
   const Chunk<Team, Triangle> chunk(task.batch);
   const int n = static_cast<int>(task.n), lane = Team::member();
   load_triangles(chunk, static_cast<const T*>(task.buffers.a), n, task.upper, task.symmetrize,
@@ -87,7 +88,8 @@ template <class T, int kSize, int kLanes, int kBlockThreads = 128>
 constexpr Route<Cholesky> register_route() {
   return {"registers", kSize, kSize, [](const Task<Cholesky>& task, Stream stream) {
             using Team = cuda::Team<kLanes, kBlockThreads>;
-            const Grid grid = Chunk<Team, PackedTriangle<T, kSize>>::grid(task.batch);
+            Grid grid = Chunk<Team, PackedTriangle<T, kSize>>::grid(task.batch);
+            grid.start = Start::kEarly;
             launch<cholesky_in_registers<T, kSize, Team>>(grid, stream, task);
           }};
 }

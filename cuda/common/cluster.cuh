@@ -29,11 +29,13 @@ class ClusterMbarrier : Mbarrier {
 
   // Stores a value (st.async) in a block of the cluster, at the place that `shared` is in the
   // caller's.
-  template <class Sixteen>
-  __device__ __forceinline__ void store_async(Sixteen value, Sixteen* shared, int block) {
-    unsigned words[4];
-    memcpy(words, &value, sizeof words);
-    JAXLINALG_FROM_SM90(ptx::st_async(in_block(reinterpret_cast<unsigned*>(shared), block), words,
+  template <class Value>
+  __device__ __forceinline__ void store_async(Value value, Value* shared, int block) {
+    using Word = std::conditional_t<sizeof(Value) == 8, std::uint64_t, unsigned>;
+    std::conditional_t<sizeof(Value) == 16, Word[4], Word> words;
+    static_assert(sizeof words == sizeof value);
+    memcpy(&words, &value, sizeof words);
+    JAXLINALG_FROM_SM90(ptx::st_async(in_block(reinterpret_cast<Word*>(shared), block), words,
                                       in_block(&state_, block)));
   }
 

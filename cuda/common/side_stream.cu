@@ -42,15 +42,14 @@ class SideStream {
   }
 
   cudaStream_t stream() const { return stream_; }
-  cudaError_t follow(cudaStream_t caller) const { return order(caller, stream_); }
-  cudaError_t lead(cudaStream_t caller) const { return order(stream_, caller); }
+  cudaEvent_t event() const { return event_; }
 
- private:
-  cudaError_t order(cudaStream_t first, cudaStream_t second) const {
-    const cudaError_t status = cudaEventRecord(event_, first);
-    return status == cudaSuccess ? cudaStreamWaitEvent(second, event_) : status;
+  cudaError_t lead(cudaStream_t caller) const {
+    const cudaError_t status = cudaEventRecord(event_, stream_);
+    return status == cudaSuccess ? cudaStreamWaitEvent(caller, event_) : status;
   }
 
+ private:
   cudaStream_t stream_ = nullptr;
   cudaEvent_t event_ = nullptr;
 };
@@ -86,25 +85,29 @@ unsigned long long capture_of(cudaStream_t stream) {
   return status == cudaStreamCaptureStatusNone ? 0 : id + 1;
 }
 
-// Calls enqueue(streams), of which the first is the caller's and `count` more follow it.
-template <class Enqueue>
-void fork(cudaStream_t caller, int first_number, int count, Enqueue enqueue) {
+// As side_by_side. The first lane is the caller's stream, and gets its job before the others are
+// even asked for.
+template <class Job>
+void fork(cudaStream_t caller, int first_number, std::span<const int> lanes, Job job) {
+  const cudaEvent_t start =
+      std::ranges::max(lanes) > 0 ? side_stream_of(caller, first_number).event() : nullptr;
+  if (start) check(cudaEventRecord(start, caller));
   std::vector<Stream> streams{caller};
   std::vector<const SideStream*> forked;
+  const auto another = [&](int number) -> Stream {
+    const SideStream& side = side_stream_of(caller, number);
+    // A stream stays in a capture until that ends, and cannot join another.
+    const auto capture = capture_of(side.stream());
+    if (capture && capture != capture_of(caller)) return caller;
+    check(cudaStreamWaitEvent(side.stream(), start));
+    forked.push_back(&side);
+    return side.stream();
+  };
   try {
-    for (int i = 0; i < count; ++i) {
-      const SideStream& side = side_stream_of(caller, first_number + i);
-      // A stream stays in a capture until that ends, and cannot join another.
-      const auto capture = capture_of(side.stream());
-      if (capture && capture != capture_of(caller)) {
-        streams.push_back(caller);
-        continue;
-      }
-      check(side.follow(caller));
-      forked.push_back(&side);
-      streams.push_back(side.stream());
+    for (int i = 0; i < std::ssize(lanes); ++i) {
+      if (lanes[i] == std::ssize(streams)) streams.push_back(another(first_number + lanes[i] - 1));
+      job(i, streams[lanes[i]]);
     }
-    enqueue(streams);
   } catch (...) {
     // The caller is about to free the workspace. The first error is the one to report.
     for (const SideStream* side : forked) {
@@ -119,24 +122,20 @@ void fork(cudaStream_t caller, int first_number, int count, Enqueue enqueue) {
 
 void fork_join(Stream stream, const std::function<void()>& urgent,
                const std::function<void(Stream)>& other) {
-  fork(static_cast<cudaStream_t>(stream), 0, 1, [&](const std::vector<Stream>& streams) {
-    urgent();
-    other(streams[1]);
-  });
+  fork(static_cast<cudaStream_t>(stream), 0, std::array{0, 1},
+       [&](int i, Stream own) { i == 0 ? urgent() : other(own); });
 }
 
 }  // namespace jaxlinalg::cuda
 
 namespace jaxlinalg {
 
-// Jobs take turns with the streams. Those of a green context stay in it.
-void side_by_side(Stream stream, int jobs, const std::function<void(int, Stream)>& job) {
-  constexpr int kMostStreams = 8;  // the driver's queues
-  const int count = cuda::current_device().partial ? 1 : std::min(jobs, kMostStreams);
-  cuda::fork(static_cast<cudaStream_t>(stream), 1, count - 1,
-             [&](const std::vector<Stream>& streams) {
-               for (int i = 0; i < jobs; ++i) job(i, streams[i % count]);
-             });
+// The jobs of a green context stay in it.
+void side_by_side(Stream stream, std::span<const int> lanes,
+                  const std::function<void(int, Stream)>& job) {
+  if (!cuda::current_device().partial)
+    return cuda::fork(static_cast<cudaStream_t>(stream), 1, lanes, job);
+  for (int i = 0; i < std::ssize(lanes); ++i) job(i, stream);
 }
 
 }  // namespace jaxlinalg

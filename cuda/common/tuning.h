@@ -28,6 +28,9 @@ struct Tuning {
     int least_ahead_each;          // bytes to update that pay for look-ahead
     int most_q_alongside_each;     // bytes of Q that the panels hide
     int most_q_beside_ahead_each;  // and those that leave time for look-ahead too
+    int hidden_each;               // bytes that a product takes in most of a panel's time
+    // The bytes of a panel that pay for a further block in its cluster.
+    int least_float32_slice, least_slice;
   } qr;
 
   struct {
@@ -54,7 +57,7 @@ struct Tuning {
   // The cycles of a reflector on a grid of blocks: apart from its pass, and for an exchange. Then
   // the bytes that a block moves in a cycle, and the cycles that a further launch is worth.
   struct {
-    int fixed, exchange;
+    int fixed, exchange, cluster_exchange;
     int received_bytes, cached_bytes, streamed_bytes;
     int launch;
   } grid;
@@ -68,7 +71,9 @@ struct Tuning {
   } tridiagonal;
 
   struct {
-    int fine_steps_each;    // up to it, the finest tiles win
+    int fine_steps_each;  // up to it, the finest tiles win
+    // How much faster a multiprocessor is on the largest tiles.
+    int float32_gain, gain;
     int least_whole_depth;  // of a product that pays for split-K
     int least_part_depth;   // of each of its parts
   } gemm;

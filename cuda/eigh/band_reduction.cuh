@@ -8,7 +8,6 @@
 #include "cuda/common/elementwise.cuh"
 #include "cuda/common/mirror.cuh"
 #include "cuda/householder/block_reflector.cuh"
-#include "cuda/householder/wide_panel.cuh"
 
 namespace jaxlinalg::cuda::eigh {
 
@@ -30,12 +29,7 @@ struct SpellOutReflectors {
 
 template <class T, int kBand>
 class BandReduction {
-  using Panels = householder::PanelLauncher<T>;
-  template <int kRows>
-  using WidePanels = householder::WidePanelLauncher<T, Tiling<kRows, kBand, 16, 16>>;
-  // Fewer rows to a block make a column quicker, and more let a cluster take a taller panel.
-  using ShortPanels = WidePanels<sizeof(T) == 4 ? 256 : 128>;
-  using TallPanels = WidePanels<sizeof(T) == 4 ? 512 : 256>;
+  using Panels = householder::PanelPlan<T>;
 
  public:
   BandReduction() = default;
@@ -86,31 +80,25 @@ class BandReduction {
   }
 
   void factor(int first, Stream stream) const {
-    const householder::Panel<T> whole = panel(first, kBand);
-    if (ShortPanels::suits(whole, current_device())) return ShortPanels::factor(whole, stream);
-    if (TallPanels::suits(whole, current_device())) return TallPanels::factor(whole, stream);
-    for (int done = 0; done < kBand; done += householder::kQrPanel) {
-      const householder::Panel<T> narrow = panel(first + done, householder::kQrPanel);
-      Panels::factor(narrow, stream);
-      if (const int rest = kBand - done - narrow.cols; rest > 0) {
-        reflectors(narrow).reduce_neighbours(narrow.a.from(0, narrow.cols), rest, Precision::kFull,
-                                             stream);
-      }
+    const Panels plan = Panels::of(panel(first, kBand));
+    for (int done = 0; done < kBand; done += plan.width) {
+      const householder::Panel<T> part = panel(first + done, smaller(plan.width, kBand));
+      plan.factor(part, stream);
+      if (const int rest = kBand - done - part.cols; rest > 0)
+        reflectors(part).reduce_neighbours(part.a.from(0, part.cols), rest, Precision::kFull,
+                                           stream);
     }
   }
 
   // The multiprocessors that the panel from `first` holds, or 0 unless it is worth factoring beside
-  // the update before it. As in QR only a wide panel is, since it needs no products.
+  // the update before it. Only one in a single part can be, since it needs no products.
   int held_beside_update(int first) const {
     const Device& device = current_device();
     const householder::Panel<T> next = panel(first, kBand);
     const std::int64_t bytes = batch_ * next.rows * next.rows * std::int64_t{sizeof(T)};
-    if (device.partial || bytes / device.multiprocessors < device.tuning->qr.least_ahead_each)
-      return 0;
-    const std::int64_t blocks = ShortPanels::suits(next, device)  ? ShortPanels::blocks(next.rows)
-                                : TallPanels::suits(next, device) ? TallPanels::blocks(next.rows)
-                                                                  : 0;
-    return 2 * batch_ * blocks <= device.multiprocessors ? static_cast<int>(batch_ * blocks) : 0;
+    if (bytes / device.multiprocessors < device.tuning->qr.least_ahead_each) return 0;
+    const Panels plan = Panels::of(next);
+    return plan.width >= kBand ? plan.held(batch_) : 0;
   }
 
   // Stacks V^H, W^H and V^H again, from column kBand on. The upper two are then the update's left
@@ -120,8 +108,8 @@ class BandReduction {
     const std::int64_t rows = block.rows;
     const Matrices<T> v = stack_.from(0, kBand), w = v.from(kBand, 0), middle = stack_;
     const auto multiply_by_t_adjoint = [&](Matrices<T> weights, std::int64_t cols) {
-      householder::launch_substitution<T>(
-          batch_, {kBand, cols, true, block.gram, block.tau, weights}, stream);
+      householder::Substitution<T>{kBand, cols, true, block.gram, block.tau, weights}.run(batch_,
+                                                                                          stream);
     };
     elementwise(batch_, kBand, rows, SpellOutReflectors<T>{block.vectors, v, w.from(kBand, 0)},
                 stream);

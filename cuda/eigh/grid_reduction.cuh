@@ -279,10 +279,10 @@ householder::GridArrangement<GridReduction<T>> arrange_among(std::int64_t batch,
     const auto consider = [&]<class Shape>(Shape) {
       if (side > Shape::kCols) return false;
       if (Task::slot_entries(ranges, Shape::kCols) > Task::slot_room(size)) return true;
-      best.template consider<T, Shape>(launch<reduce_on_grid<T, Shape>, GridReduction<T>>, batch,
-                                       ranges * (ranges + 1) / 2, {ranges, ranges, side, side},
-                                       sizeof(typename GridReducer<T, Shape>::Shared), 4,
-                                       2 * ranges * side, false);
+      best.template consider<T, Shape>(
+          launch<reduce_on_grid<T, Shape>, GridReduction<T>>, batch, householder::Sharing::kGrid,
+          ranges * (ranges + 1) / 2, {ranges, ranges, side, side},
+          sizeof(typename GridReducer<T, Shape>::Shared), 4, 2 * ranges * side, false);
       return true;
     };
     if ((ranges - 1) * side < size) (consider(Shapes{}) || ...);

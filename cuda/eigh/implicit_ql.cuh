@@ -23,6 +23,7 @@ __global__ void __launch_bounds__(Tiling::Team::kBlockThreads, Tiling::kBlocks)
   using Slot = QlSlot<T, Tiling>;
   constexpr int kSize = Tiling::kRows;
   static_assert(Tiling::kColGroups == 1);
+  await_earlier_kernels();
   const Chunk<Team, Slot> chunk(task.batch);
   const int n = static_cast<int>(task.n), origin = kSize - n;
   auto& [reflectors, tridiagonal] = chunk.slot();
@@ -86,7 +87,8 @@ template <class T, int kSize, int kLanes, int kBlocks = 1>
 constexpr Route<Eigh> ql_route() {
   return {"implicit QL", kSize, kSize, [](const Task<Eigh>& task, Stream stream) {
             using Tiling = cuda::Tiling<kSize, kSize, kLanes, 1, kBlocks>;
-            const Grid grid = Chunk<typename Tiling::Team, QlSlot<T, Tiling>>::grid(task.batch);
+            Grid grid = Chunk<typename Tiling::Team, QlSlot<T, Tiling>>::grid(task.batch);
+            grid.start = Start::kEarly;
             if (task.vectors) {
               launch<eigh_by_ql<T, Tiling, true>>(grid, stream, task);
             } else {

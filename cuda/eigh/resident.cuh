@@ -30,6 +30,7 @@ __global__ void __launch_bounds__(Tiling::kThreads, Tiling::kBlocks)
   using Slot = ResidentSlot<T, Tiling>;
   using Solver = typename Slot::Solver;
   constexpr int kSize = Tiling::kRows;
+  await_earlier_kernels();
   const Chunk<Team, Slot> chunk(task.batch);
   const int n = static_cast<int>(task.n), origin = kSize - n;
   T* const output = static_cast<T*>(task.buffers.vectors);
@@ -102,8 +103,8 @@ constexpr Route<Eigh> resident_route(const char* name = "divide and conquer") {
   return {name, kSize, kSize,
           [](const Task<Eigh>& task, Stream stream) {
             using Tiling = cuda::Tiling<kSize, kSize, kRowLanes, kColGroups, kBlocks>;
-            const Grid grid =
-                Chunk<typename Tiling::Team, ResidentSlot<T, Tiling>>::grid(task.batch);
+            Grid grid = Chunk<typename Tiling::Team, ResidentSlot<T, Tiling>>::grid(task.batch);
+            grid.start = Start::kEarly;
             launch<eigh_resident<T, Tiling>>(grid, stream, task);
           },
           [](const Eigh&) {

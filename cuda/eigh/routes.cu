@@ -10,11 +10,11 @@ namespace jaxlinalg::cuda::eigh {
 namespace {
 
 // QL does the least work, but in one long chain, which only a large batch hides.
-template <class T>
+template <class T, int kTimes = 1>
 bool many(const Eigh& p, const Device& device) {
   const auto& limits = device.tuning->eigh;
   const int each = sizeof(T) == 4 ? limits.ql_matrices_each : limits.wide_ql_matrices_each;
-  return p.batch > each * device.multiprocessors;
+  return p.batch > kTimes * each * device.multiprocessors;
 }
 
 // A matrix that has a multiprocessor to itself is done sooner with four lanes for each eigenvalue.
@@ -71,6 +71,7 @@ constexpr auto table() {
     return std::array{
         ql_route<T, 4, 1, 12>(),
         ql_route<T, 8, 2>(),
+        ql_route<T, 16, RealScalar<T> ? 4 : 8>().when(many<T, 2>),
         ql_route<T, 16, 8>().when(many<T>),
         resident_route<T, 32, 4, 16, 8>(),
         resident_route<T, 64, 8, 16, 4>(),
@@ -83,7 +84,8 @@ constexpr auto table() {
         ql_route<T, 4, 2>(),
         ql_route<T, 8, 4>(),
         resident_route<T, 32, 4, 16, 4>(),
-        resident_route<T, 64, 8, 32>(),
+        resident_route<T, 64, 8, 32>(kForFew).when(few),
+        resident_route<T, 64, 8, 16, 2>(),
         resident_route<T, 96, 16, 24>(),
         two_stage_route<T>(),
         planned_route<Eigh, BlockedEigh<T, Reduction<T>>>("blocked"),

@@ -130,7 +130,7 @@ class PersistentProduct {
                          [&](int i) { return stage.right.fragment(left + 8 * i, k); });
       }
       ring.release();
-      if (deep && step % kRun == kRun - 1) held.take(sums);
+      if (deep && ends_run<T, kRun>(step, p.depth)) held.take(sums);
     }
     if (deep) sums.take(held);
     if (!whole) return finish_edge(p, tile, corner, row, col, sums);

@@ -45,7 +45,15 @@ bool is_small(const Product<T>& p) {
                              ceil_div(p.cols, Fine::kCols) *
                              ceil_div(p.depth, Fine::kChunks * FullArithmetic<T>::kDepth);
   const Device& device = current_device();
-  return steps <= device.tuning->gemm.fine_steps_each * (device.multiprocessors - p.reserved);
+  const auto& limits = device.tuning->gemm;
+  const int available = device.multiprocessors - p.reserved;
+  if (steps <= limits.fine_steps_each * available) return true;
+  // A deep product with little room for splits leaves the card to a few of the largest tiles.
+  const std::int64_t splits = larger<std::int64_t>(1, p.scratch.batch_stride / (p.rows * p.cols));
+  const std::int64_t tiles =
+      p.batch * ceil_div(p.rows, 128) * ceil_div(p.cols, sizeof(T) == 4 ? 128 : 64);
+  return p.depth >= limits.least_whole_depth &&
+         (sizeof(T) == 4 ? limits.float32_gain : limits.gain) * tiles * splits < available;
 }
 
 template <class Arithmetic, class Choices, class T>

@@ -145,7 +145,7 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kBlocks)
               [&](int i) { return shared.stages[stage].right.fragment(warp_left + 8 * i, k); });
         }
         if constexpr (Shape::kRun > 0) {
-          if (step % Shape::kRun == Shape::kRun - 1) earlier_runs.take(product);
+          if (ends_run<T, Shape::kRun>(step, p.depth)) earlier_runs.take(product);
         }
       });
   if constexpr (Shape::kRun > 0) product.take(earlier_runs);

@@ -15,6 +15,13 @@ __host__ __device__ constexpr bool goes_by_runs(std::int64_t depth, bool accumul
   return depth * sizeof(T) > (accumulate ? 256 : 64) * sizeof(double);
 }
 
+// Whether this step ends a run of kSteps. Equal terms bias a run as they do the sum of the runs, so
+// a shorter real sum, whose bound is tighter, takes runs of half the length.
+template <class T, int kSteps>
+JAXLINALG_INLINE bool ends_run(int step, std::int64_t depth) {
+  return ((step + 1) & ((RealScalar<T> && depth <= 2048 ? kSteps / 2 : kSteps) - 1)) == 0;
+}
+
 // Whether any of `rows` x `cols` entries from (top, left) are in the triangle.
 JAXLINALG_INLINE bool touches(Triangle triangle, std::int64_t top, std::int64_t left, int rows = 1,
                               int cols = 1) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/gemm/product.cuh"
-#include "cuda/householder/substitution.cuh"
+#include "cuda/householder/panels.h"
 
 namespace jaxlinalg::cuda::householder {
 
@@ -27,31 +27,51 @@ struct BlockReflector {
 
   // Multiplies `c` from the left by the block. `weights` is scratch, of `count` x `cols`.
   void apply(Matrices<T> c, std::int64_t cols, Matrices<T> weights, Stream stream) const {
-    gemm::multiply(projection(columns(c, bound), cols, weights), stream);
-    subtract({count, cols, false, gram, tau, weights}, c, Precision::kFull, stream);
+    project(c, cols, weights, Precision::kFull, stream);
+    update(false, c, cols, weights, Precision::kFull, stream);
   }
 
   // The same with the block's adjoint.
   void reduce(Matrices<T> c, std::int64_t cols, Matrices<T> weights, Precision precision,
               Stream stream) const {
-    gemm::Product<T> product = projection(columns(c, bound), cols, weights);
-    product.precision = precision;
-    gemm::multiply(product, stream);
-    subtract({count, cols, true, gram, tau, weights}, c, precision, stream);
+    project(c, cols, weights, precision, stream);
+    update(true, c, cols, weights, precision, stream);
   }
 
   // `compute_gram` and `reduce`, for a `c` that adjoins the vectors on their right. The weights
   // adjoin `gram` likewise, so that one product can give both.
   void reduce_neighbours(Matrices<T> c, std::int64_t cols, Precision precision,
                          Stream stream) const {
+    constexpr int kLoosestBoundOfV = 12;  // that costs the Gram matrix no bits
+    const bool shares_bound = bound <= kLoosestBoundOfV;
     const Matrices<T> weights = gram.from(0, count);
-    if (precision != Precision::kFull || (is_bounded() && sizeof(T) == 4 && cols >= 8 * count)) {
+    if (precision != Precision::kFull ||
+        (is_bounded() && !shares_bound && sizeof(T) == 4 && cols >= 8 * count)) {
       compute_gram(stream);
       return reduce(c, cols, weights, precision, stream);
     }
-    gemm::multiply(projection({vectors, false, Triangle::kUnitLower, count}, count + cols, gram),
-                   stream);
-    subtract({count, cols, true, gram, tau, weights}, c, precision, stream);
+    const gemm::Factor<T> both{vectors, false, Triangle::kUnitLower, count,
+                               shares_bound ? bound : gemm::kUnbounded};
+    gemm::multiply(projection(both, count + cols, gram), stream);
+    update(true, c, cols, weights, precision, stream);
+  }
+
+  // The two steps of `apply` and `reduce`: V^H C, and then the rest.
+  void project(Matrices<T> c, std::int64_t cols, Matrices<T> weights, Precision precision,
+               Stream stream) const {
+    gemm::Product<T> product = projection(columns(c, bound), cols, weights);
+    product.precision = precision;
+    gemm::multiply(product, stream);
+  }
+
+  void update(bool adjoint, Matrices<T> c, std::int64_t cols, Matrices<T> weights,
+              Precision precision, Stream stream) const {
+    Substitution<T>{count, cols, adjoint, gram, tau, weights}.run(batch, stream);
+    gemm::Product<T> product{batch, rows, cols, count, v(), columns(weights, bound + 1),
+                             c,     -1,   true};
+    product.precision = precision;
+    product.reserved = reserved;
+    gemm::multiply(product, stream);
   }
 
   bool is_bounded() const { return bound != gemm::kUnbounded; }
@@ -70,15 +90,6 @@ struct BlockReflector {
     product.scratch = scratch;
     product.reserved = reserved;
     return product;
-  }
-
-  void subtract(const Substitution<T>& s, Matrices<T> c, Precision precision, Stream stream) const {
-    launch_substitution(batch, s, stream);
-    gemm::Product<T> product{batch, rows, s.cols, count, v(), columns(s.weights, bound + 1),
-                             c,     -1,   true};
-    product.precision = precision;
-    product.reserved = reserved;
-    gemm::multiply(product, stream);
   }
 };
 

@@ -19,19 +19,21 @@ struct ColumnScale {
 template <class T>
 struct ColumnSizes {
   Matrices<int> words;
+  // A column's largest entry is to be about 2^target. This one leaves room for 2^31 squares.
+  int target = Exponent<Real<T>>::kRoomy - 8;
 
   JAXLINALG_INLINE int& failed(std::int64_t matrix) const { return words(matrix, 0, 0); }
   JAXLINALG_INLINE int& size(std::int64_t matrix, std::int64_t col) const {
     return words(matrix, 0, col + 1);
   }
 
-  // A column's largest entry is to be about 2^kTarget, which leaves room for 2^31 squares.
-  static constexpr int kTarget = Exponent<Real<T>>::kRoomy - 8;
-
   JAXLINALG_INLINE ColumnScale<T> scale(std::int64_t matrix, std::int64_t col) const {
-    const int magnitude = size(matrix, col);
-    const auto most = Scale<Real<T>>::to(kTarget, magnitude);
-    return {most, Scale<Real<T>>::to(kTarget - most.exponent, magnitude)};
+    return scale_for(size(matrix, col));
+  }
+
+  JAXLINALG_INLINE ColumnScale<T> scale_for(int magnitude) const {
+    const auto most = Scale<Real<T>>::to(target, magnitude);
+    return {most, Scale<Real<T>>::to(target - most.exponent, magnitude)};
   }
 };
 
@@ -85,6 +87,64 @@ void measure_columns(std::int64_t batch, std::int64_t rows, std::int64_t cols, M
   } else {
     elementwise(batch, rows, cols, MeasureColumns<T, 4>{a, tau, sizes}, stream);
   }
+}
+
+// Both passes at once, for 32 columns that a block's registers hold.
+template <class T>
+struct MeasureAndScale : ScaleColumns<T> {
+  static constexpr int kRows = 128 / sizeof(T), kMostWarps = 32;  // for each thread
+  int rows;
+  std::int64_t cols;
+};
+
+template <class T>
+__global__ void __launch_bounds__(MeasureAndScale<T>::kMostWarps* kWarp)
+    measure_and_scale(MeasureAndScale<T> p) {
+  constexpr int kRows = MeasureAndScale<T>::kRows;
+  await_earlier_kernels();
+  const auto strips = static_cast<unsigned>(ceil_div(p.cols, kWarp));
+  const int lane = threadIdx.x % kWarp, top = threadIdx.x / kWarp * kRows;
+  const std::int64_t matrix = blockIdx.x / strips,
+                     col = std::int64_t{blockIdx.x % strips} * kWarp + lane;
+  const int rows = col < p.cols ? p.rows - top : 0;
+  T entries[kRows] = {};
+  const T* source = &p.a(matrix, top, col);
+#pragma unroll
+  for (int i = 0; i < kRows; ++i, source += p.a.stride) {
+    if (i < rows) entries[i] = *source;
+  }
+  int largest = 0;
+#pragma unroll
+  for (const T& entry : entries) largest = larger(largest, magnitude(entry));
+  int* const of_warps = reinterpret_cast<int*>(shared_memory());
+  of_warps[threadIdx.x] = largest;
+  sync_block();
+#pragma unroll 4
+  for (int i = lane; i < blockDim.x; i += kWarp) largest = larger(largest, of_warps[i]);
+  if (top == 0 && rows > 0) {
+    p.sizes.size(matrix, col) = largest;
+    if (!is_finite_magnitude<Real<T>>(largest)) atomic_max(&p.sizes.failed(matrix), 1);
+  }
+  const ColumnScale<T> scale = p.sizes.scale_for(largest);
+  T* target = &p.scaled(matrix, top, col);
+#pragma unroll
+  for (int i = 0; i < kRows; ++i, target += p.scaled.stride) {
+    if (i < rows) *target = scale.applied(entries[i]);
+  }
+}
+
+template <class T>
+void scale_columns(std::int64_t batch, std::int64_t rows, std::int64_t cols,
+                   const ScaleColumns<T>& pass, Stream stream) {
+  using Both = MeasureAndScale<T>;
+  if (const std::int64_t warps = ceil_div(rows, Both::kRows); warps <= Both::kMostWarps) {
+    const int threads = static_cast<int>(warps) * kWarp;
+    return launch<measure_and_scale<T>>(
+        {batch * ceil_div(cols, kWarp), threads, threads * sizeof(int), Start::kEarly}, stream,
+        Both{pass, static_cast<int>(rows), cols});
+  }
+  measure_columns<T>(batch, rows, cols, pass.a, {}, pass.sizes, stream);
+  elementwise(batch, rows, cols, pass, stream);
 }
 
 }  // namespace jaxlinalg::cuda::householder

@@ -6,23 +6,13 @@
 
 #include "cuda/common/all_reduce.cuh"
 #include "cuda/common/lanes.cuh"
+#include "cuda/householder/panels.h"
 #include "cuda/householder/reflection.cuh"
 
 namespace jaxlinalg::cuda::householder {
 
 constexpr int kQrPanel = kWarp;
 constexpr int kMostPanelWarps = 16;
-
-template <class T>
-struct Panel {
-  std::int64_t batch, rows;
-  int cols;         // at most `rows`
-  Matrices<T> a;    // scaled, and left in LAPACK's compact form
-  Matrices<T> tau;  // one row
-  Matrices<std::uint64_t> slots;
-  unsigned first_round;  // of the exchange
-  int blocks = 1;        // for each matrix
-};
 
 // The part of a step that does not depend on where the rows are kept. Lane j speaks for column j.
 template <class T>

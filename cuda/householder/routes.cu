@@ -1,6 +1,10 @@
-// Which shape of strip serves which product. Compiled once for each JAXLINALG_SCALAR.
+// Which kernel factors which panel, and which shape of strip serves which product. Compiled once
+// for each JAXLINALG_SCALAR.
+#include "cuda/householder/panel.cuh"
 #include "cuda/householder/strip.cuh"
+#include "cuda/householder/substitution.cuh"
 #include "cuda/householder/triangles.cuh"
+#include "cuda/householder/wide_panel.cuh"
 
 namespace jaxlinalg::cuda::householder {
 namespace {
@@ -38,7 +42,101 @@ void choose_shape(const StripProduct<T>& p, Stream stream) {
   launch_strips<NarrowStrip<Arithmetic>>(p, stream);
 }
 
+// Two blocks of eight warps fit a multiprocessor. Complex128 needs their registers for one.
+template <class T>
+constexpr int kPanelWarps = sizeof(T) < 16 ? 16 : 8;
+
+template <class T, int kWarps>
+void launch_wide_panel(const Panel<T>& p, Stream stream) {
+  using Work = WidePanel<T, kWarps>;
+  launch<factor_wide_panel<T, kWarps>>(
+      {p.batch * p.blocks, Work::kThreads, Work::shared_bytes(p.rows, p.cols, p.blocks),
+       Start::kEarly, p.blocks},
+      stream, p);
+}
+
+// The blocks that keep a wide panel, or 0 if no cluster can. Few matrices get more than they need.
+template <class T>
+int wide_blocks(std::int64_t batch, std::int64_t rows, int cols) {
+  const Device& device = current_device();
+  const auto fits = [&](int blocks) {
+    return WidePanel<T, kPanelWarps<T>>::shared_bytes(rows, cols, blocks) <= device.shared_bytes;
+  };
+  const std::size_t bytes = rows * cols * sizeof(T);
+  auto blocks = static_cast<int>(
+      smaller<std::size_t>(ceil_div(bytes, device.shared_bytes), kLargestCluster + 1));
+  while (blocks <= device.largest_cluster && !fits(blocks)) ++blocks;
+  if (blocks > device.largest_cluster) return 0;
+
+  const auto& limits = device.tuning->qr;
+  const std::size_t least_slice = sizeof(T) == 4 ? limits.least_float32_slice : limits.least_slice;
+  const auto leaves_half = [&](int count) { return 2 * batch * count <= device.multiprocessors; };
+  while (blocks < device.largest_cluster && bytes > blocks * least_slice &&
+         batch <= device.clusters(blocks + 1) && leaves_half(blocks + 1) == leaves_half(blocks) &&
+         fits(blocks + 1))
+    ++blocks;
+  return blocks;
+}
+
+template <class T, bool kAdjoint>
+void launch_substitution(std::int64_t batch, const Substitution<T>& s, Stream stream) {
+  using Work = Substituter<T, kAdjoint>;
+  launch<substitute<T, kAdjoint>>({batch * ceil_div(s.cols, Work::kCols), Work::kThreads,
+                                   Work::shared_bytes(s.count), Start::kEarly},
+                                  stream, s);
+}
+
 }  // namespace
+
+template <class T>
+PanelPlan<T> PanelPlan<T>::of(const Panel<T>& whole) {
+  const PanelPlan narrow{kQrPanel, 0};
+  // A window takes as long for a few columns as for all.
+  if (whole.cols <= 4) return narrow;
+  const auto wide = [&](int width) {
+    return PanelPlan{width, wide_blocks<T>(whole.batch, whole.rows, smaller(width, whole.cols))};
+  };
+  constexpr int kMost = kMostReflectors<T>;
+  PanelPlan plan = wide(larger(whole.cols, kMost));
+  // In many turns of the card, the exchanges that smaller clusters spare pay for the products.
+  if (plan.blocks == 0 ||
+      (plan.blocks > 1 && whole.batch > 2 * current_device().clusters(plan.blocks)))
+    plan = wide(kMost / 2);
+  if (plan.blocks == 0) plan = wide(kMost / 4);
+  return plan.blocks > 0 ? plan : narrow;
+}
+
+// In so wide a panel the first blocks of a cluster run out of rows, which only a batch with room to
+// spare affords.
+template <class T>
+bool PanelPlan<T>::suits_two_blocks(const Panel<T>& whole) {
+  static_assert(2 * kMostReflectors<T> <= WidePanel<T, kPanelWarps<T>>::kMostCols);
+  if (whole.cols > 2 * kMostReflectors<T>) return false;
+  const int blocks = wide_blocks<T>(whole.batch, whole.rows, whole.cols);
+  return blocks == 1 || (blocks > 1 && whole.batch <= current_device().clusters(blocks));
+}
+
+template <class T>
+std::int64_t PanelPlan<T>::slot_words(std::int64_t rows) {
+  return PanelLauncher<T>::slot_words(rows);
+}
+
+template <class T>
+void PanelPlan<T>::factor(Panel<T> part, Stream stream) const {
+  if (blocks == 0) return PanelLauncher<T>::factor(part, stream);
+  part.blocks = blocks;
+  const Device& device = current_device();
+  using Small = WidePanel<T, 8>;
+  const bool shares =
+      part.batch * blocks > device.multiprocessors && part.cols <= Small::kMostCols &&
+      2 * Small::shared_bytes(part.rows, part.cols, blocks) + 1024 <= device.shared_bytes;
+  (shares ? launch_wide_panel<T, 8> : launch_wide_panel<T, kPanelWarps<T>>)(part, stream);
+}
+
+template <class T>
+void Substitution<T>::run(std::int64_t batch, Stream stream) const {
+  (adjoint ? launch_substitution<T, true> : launch_substitution<T, false>)(batch, *this, stream);
+}
 
 // Products have the higher rate on long columns, but only once they fill the card.
 template <class T>
@@ -69,6 +167,8 @@ void StripReflectors<T>::apply(Applying what, Matrices<T> c, std::int64_t cols,
   choose_shape<ReflectorArithmetic<T>>(StripProduct<T>{*this, what, c, cols}, stream);
 }
 
+template struct PanelPlan<JAXLINALG_SCALAR>;
+template struct Substitution<JAXLINALG_SCALAR>;
 template struct StripReflectors<JAXLINALG_SCALAR>;
 
 }  // namespace jaxlinalg::cuda::householder

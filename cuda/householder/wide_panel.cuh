@@ -1,233 +1,365 @@
-// Householder QR of a whole block of reflectors, in the registers of one thread block or of a
+// Householder QR of a whole block of reflectors, in the shared memory of one thread block or of a
 // cluster that shares its rows.
 //
-// As in panel.cuh a column costs one sum over the rows. All threads also update the next column for
-// themselves, so that sum is the only point at which they wait for each other.
+// A round takes a window of columns. The first warp finds its reflectors from its Gram matrix.
+// Others meanwhile sum its products with the columns further right, and then all reflect those.
+// Every block of a cluster gets the same sums, and works out the same reflectors and weights. If
+// most of the window's columns cancel, the round conditions them instead.
 #pragma once
 
-#include "cuda/common/all_gather.cuh"
-#include "cuda/common/register_tile.cuh"
-#include "cuda/householder/panel.cuh"
+#include "cuda/common/cluster.cuh"
+#include "cuda/householder/panels.h"
+#include "cuda/householder/window_conditioning.cuh"
 
 namespace jaxlinalg::cuda::householder {
 
-// `Tiling` is that of one block's rows. The first block has all the pivots.
-template <class T, class Tiling>
+template <class T, int kWarps>
 class WidePanel {
-  static constexpr int kRows = Tiling::kRows, kCols = Tiling::kCols, kThreads = Tiling::kThreads;
-  static constexpr int kLanes = Tiling::kRowLanes, kGroups = Tiling::kColGroups;
-  static constexpr int kRowSlots = Tiling::kRowSlots, kColSlots = Tiling::kColSlots;
-  static constexpr int kPack = Pack<T>::kSize;
-  // A group's first lanes speak for its columns, and these two for the pivot column and the next.
-  static constexpr int kPivotLane = kColSlots, kNextLane = kColSlots + 1;
-  // In a row of `gathered`, a pack parts the column slots, which adjacent lanes read. In float32
-  // the bank conflicts cost less than the arithmetic that would avoid them.
-  static constexpr int kPadding = sizeof(T) == 4 ? 0 : kPack,
-                       kWidth = kColSlots * (kGroups + kPadding);
-  static_assert(kRows >= kCols && kNextLane < kLanes && kRowSlots % kPack == 0);
+  using Slice = PanelSlice<T>;
+  using Columns = typename Slice::Columns;
+  static constexpr int kWindow = Slice::kWindow, kPack = Slice::kPack, kPacks = Slice::kPacks;
+  static constexpr int kBandRows = Slice::kBandRows, kChunkRows = Slice::kChunkRows;
+  static constexpr int kSquarePacks = kWindow * kPacks;
+  using Square = typename Slice::template Products<kWindow>;
+  using Conditioning = WindowConditioning<T>;
+
+  // The first warp's chain sets the time, so no warp that shares its scheduler sums.
+  static constexpr int kSummers = kWarps / 4 * 3, kSummerThreads = kSummers * kWarp,
+                       kSummerCols = 32;
+  static_assert(kWarps % kPacks == 0);
+
+  // The sums, the tops, the two inboxes and the slice follow. Rounds take turns with two of what
+  // other blocks could otherwise write too soon.
+  struct Shared {
+    ClusterMbarrier gram_arrived[2], parts_arrived[2], sums_arrived[2];
+    Mbarrier summed;
+    WindowReflectors<T> reflectors;
+    Conditioning conditioning;
+    union {
+      typename Conditioning::Scratch scratch;
+      Square gram_parts[kWarps];
+      typename Slice::template Products<kSummerCols> parts[kSummers];
+    };
+  };
+
+  // Each has a place for every block's part, and then one for the top.
+  __host__ __device__ static constexpr int gram_inbox_packs(int blocks) {
+    return (blocks > 1 ? 2 : 1) * (blocks + 1) * kSquarePacks;
+  }
+
+  __host__ __device__ static constexpr int parts_inbox_packs(int blocks, int cols) {
+    return blocks > 1 ? (blocks + 1) * ceil_div(round_up(cols, kWindow) * kPacks, blocks) : 0;
+  }
+
+  __host__ __device__ static constexpr int height(std::int64_t rows, int blocks) {
+    return round_up(ceil_div(static_cast<int>(rows), blocks), kBandRows);
+  }
 
  public:
-  struct Shared {
-    AllGather gather;
-    Pack<T> next_column[2][kRowSlots / kPack][kLanes];
-    // The pivot row, then each block's part of tail^H column j. Odd places hold the next round's.
-    alignas(16) T gathered[kLargestCluster + 1][2][kWidth];
-    T tile[kRows][kCols + 1];
-  };
+  static constexpr int kThreads = kWarps * kWarp, kMostCols = kThreads / 2;
+  static_assert(kMostCols + 2 <= kSummers * kSummerCols);
+
+  static constexpr std::size_t shared_bytes(std::int64_t rows, int cols, int blocks) {
+    const int packs = 2 * kPacks * Columns::step_for(cols) + gram_inbox_packs(blocks) +
+                      parts_inbox_packs(blocks, cols);
+    return sizeof(Shared) + 16 * packs +
+           (height(rows, blocks) * Slice::stride_for(cols) + kSummerCols) * sizeof(T);
+  }
 
   JAXLINALG_INLINE explicit WidePanel(const Panel<T>& panel)
       : p_(panel),
         matrix_(blockIdx.x / panel.blocks),
         block_(blockIdx.x % panel.blocks),
-        top_(block_ * kRows),
-        rows_(places_before(panel.rows, top_, kRows)) {}
+        height_(height(panel.rows, panel.blocks)),
+        top_(block_ * height_),
+        rows_(places_before(panel.rows, top_, height_)),
+        cols_(round_up(panel.cols, kWindow)),
+        warp_(warp_index()),
+        sums_{reinterpret_cast<Pack<T>*>(&shared() + 1), Columns::step_for(panel.cols)},
+        slice_{reinterpret_cast<T*>(parts_inbox() + parts_inbox_packs(panel.blocks, panel.cols)),
+               Slice::stride_for(panel.cols)} {}
 
-  JAXLINALG_INLINE void run() {
-    for_each_entry([&](T& own, T& stored, bool present) {
-      copy_async_padded(&own, &stored, present ? sizeof(T) : 0);
+  JAXLINALG_INLINE void run() const {
+    for_each_vector(round_up(rows_, kBandRows), [](auto& own, auto& stored, int present) {
+      copy_async_padded(&own, &stored, present * sizeof(T));
     });
-    // Sums go by fours, so the blocks that are not there bring zeros.
-    for (int i = threadIdx.x; i < (round_up(p_.blocks, 4) - p_.blocks) * 2 * kWidth;
-         i += kThreads) {
-      shared().gathered[1 + p_.blocks + i / (2 * kWidth)][i / kWidth % 2][i % kWidth] = T{};
+    // A loop, so that it branches. Racecheck takes a predicated one for a write by every thread.
+#pragma unroll 1
+    for (int i = 0; i < (threadIdx.x > 0 ? 0 : p_.blocks > 1 ? 2 : 1); ++i) {
+      if (i == 0) shared().summed.init(kSummerThreads);
+      if (p_.blocks == 1) break;
+      shared().gram_arrived[i].init();
+      shared().parts_arrived[i].init();
+      shared().sums_arrived[i].init();
     }
     wait_for_copies();
-    shared().gather.init(p_.blocks);
-    a_.for_each([&](T& entry, int row, int col) { entry = shared().tile[row][col]; });
-#pragma unroll
-    for (int i = 0; i < kRowSlots; ++i) tail_[i] = shared().tile[Tiling::row(i)][0];
+    sync_cluster_or_block(p_.blocks);
 
-#pragma unroll
-    for (int stage = 0; stage < kColSlots; ++stage) {
-      const int end = smaller(kGroups * (stage + 1), p_.cols);
-      T to_vector{};
+    // A window gets, untried, as many passes of conditioning as the last one needed.
+    int passes = 0, needed = 0, planned = 0;
 #pragma unroll 1
-      for (int k = kGroups * stage; k < end; ++k) {
-        sum_products(stage, k);
-        const T found = reflect(stage, k);
-        to_vector = select(Tiling::col(stage) == k, found, to_vector);
+    for (int done = 0, round = 0, tries = 0; done < p_.cols; ++round) {
+      const int window = done & -kWindow;
+      const bool has_rest = window + kWindow < cols_, tried = passes >= planned;
+      share_gram(round, window);
+      sync_block();
+      if (warp_ == 0) {
+        await_gram(round);
+        if (tried)
+          find_reflectors(round, window, done - window,
+                          done == window && passes < Conditioning::kMostPasses);
+      } else if (warp_ % 4 != 0 && has_rest && tried) {
+        share_sums(tries, window);
       }
-#pragma unroll
-      for (int i = 0; i < kRowSlots; ++i) {
-        if (top_ + Tiling::row(i) > Tiling::col(stage) && Tiling::col(stage) < end)
-          shared().tile[Tiling::row(i)][Tiling::col(stage)] = a_.at[i][stage] * to_vector;
+      tries += tried;
+      sync_block();
+      const unsigned found = tried ? shared().reflectors.found : 0;
+      const Slice own{slice_.at(0, window), slice_.stride};
+      if (found == 0) {
+        needed += shared().conditioning.pass(passes++, gram_inbox(round), p_.blocks, own,
+                                             larger(0, window - top_), rows_, shared().scratch);
+        continue;
+      }
+      weigh_and_finish(window, found);
+      sync_block();
+      if (has_rest) reflect(window, found);
+      sync_block();
+      done = window + highest_set_bit(found) + 1;
+      if (passes > 0 && done == smaller(window + kWindow, p_.cols)) {
+        if (has_top(window)) shared().conditioning.restore(own, window - top_);
+        planned = needed;
+        passes = needed = 0;
       }
     }
-    sync_cluster_or_block(p_.blocks);
-    for_each_entry([](const T& own, T& stored, bool present) {
-      if (present) stored = own;
+
+    for_each_vector(rows_, [](const auto& own, auto& stored, int present) {
+      if (present > 0) stored = own;
     });
+    sync_cluster_or_block(p_.blocks);
   }
 
  private:
   JAXLINALG_INLINE static Shared& shared() { return *reinterpret_cast<Shared*>(shared_memory()); }
+  JAXLINALG_INLINE static int lane() { return threadIdx.x % kWarp; }
+  JAXLINALG_INLINE Columns tops() const { return {sums_[kPacks], sums_.step}; }
 
-  JAXLINALG_INLINE static unsigned place(unsigned col) { return col + col / kGroups * kPadding; }
+  JAXLINALG_INLINE Square* gram_inbox(int round) const {
+    return reinterpret_cast<Square*>(sums_[2 * kPacks]) +
+           (p_.blocks > 1 ? (round & 1) * (p_.blocks + 1) : 0);
+  }
 
+  JAXLINALG_INLINE Pack<T>* parts_inbox() const {
+    return sums_[2 * kPacks] + gram_inbox_packs(p_.blocks);
+  }
+
+  JAXLINALG_INLINE bool has_top(int window) const { return within(window - top_, height_); }
+
+  // The first of the block's rows in the window's bottom.
+  JAXLINALG_INLINE int bottom(int window) const { return larger(0, window + kWindow - top_); }
+
+  // Calls visit(in the slice, in memory, entries that exist), by packs if alignment allows.
   template <class Visit>
-  JAXLINALG_INLINE void for_each_entry(Visit visit) const {
-    constexpr int kStep = kThreads / kCols;
-    const int col = threadIdx.x % kCols;
-    T* stored = &p_.a(matrix_, top_ + threadIdx.x / kCols, col);
-#pragma unroll 8
-    for (int row = threadIdx.x / kCols; row < kRows; row += kStep, stored += kStep * p_.a.stride) {
-      visit(shared().tile[row][col], *stored, row < rows_ && col < p_.cols);
+  JAXLINALG_INLINE void for_each_vector(int rows, Visit visit) const {
+    T* const corner = &p_.a(matrix_, top_, 0);
+    const auto walk = [&]<class V>(V) {
+      const int across = cols_ / V::kSize, step = small_quotient(kThreads, across);
+      const int first = small_quotient(threadIdx.x, across);
+      const int col = (threadIdx.x - first * across) * V::kSize;
+      if (first >= step) return;
+      T* stored = corner + (first * p_.a.stride + col);
+      T* own = slice_.at(first, col);
+      const int present = col < p_.cols ? rows_ : 0;
+#pragma unroll 2
+      for (int row = first; row < rows; row += step) {
+        visit(*reinterpret_cast<V*>(own), *reinterpret_cast<V*>(stored),
+              row < present ? V::kSize : 0);
+        stored += step * p_.a.stride;
+        own += step * slice_.stride;
+      }
+    };
+    if ((p_.a.stride | p_.cols) % kPack == 0 &&
+        reinterpret_cast<std::uintptr_t>(corner) % 16 == 0) {
+      walk(Pack<T>{});
+    } else {
+      walk(Vector<T, 1>{});
     }
   }
 
-  // Leaves the pivot row and every block's sums in `gathered`, and column k + 1 in `next_column`.
-  JAXLINALG_INLINE void sum_products(int stage, int k) {
-    const int first_pivot_slot = stage * kGroups / kLanes;
-    const int last_pivot_slot = ((stage + 1) * kGroups - 1) / kLanes;
+  // The sum of `count` packs that lie `step` apart.
+  JAXLINALG_INLINE static Pack<T> total(const Pack<T>* first, int count, int step) {
+    Pack<T> sum = {};
+#pragma unroll 1
+    for (; count > 0; count -= 4, first += 4 * step) {
+      Pack<T> more[4] = {};
 #pragma unroll
-    for (int i = 0; i < kRowSlots; ++i) {
-      if (i <= last_pivot_slot) tail_[i] = select(top_ + Tiling::row(i) > k, tail_[i], T{});
-    }
-    T products[kColSlots] = {};
-#pragma unroll
-    for (int i = 0; i < kRowSlots; ++i) {
-#pragma unroll
-      for (int j = 0; j < kColSlots; ++j) {
-        if (j >= stage) products[j] = fma(conj(tail_[i]), a_.at[i][j], products[j]);
+      for (int i = 0; i < 4; ++i) {
+        if (i < count) more[i] = first[i * step];
       }
-    }
-    constexpr int kAlike = kLanes / kColSlots;
-    const T sum = lanes_sum<kAlike>(lanes_scatter_sums<kAlike>(products));
-
 #pragma unroll
-    for (int j = 0; j < kColSlots; ++j) {
-      if (j < stage) continue;
-      if (j <= stage + 1 && Tiling::col(j) == k + 1) offer_column(j, k);
-      T entry = a_.at[first_pivot_slot][j];
-#pragma unroll
-      for (int i = 0; i < kRowSlots; ++i) {
-        if (i > first_pivot_slot && i <= last_pivot_slot)
-          entry = select(k / kLanes == i, a_.at[i][j], entry);
-      }
-      if (block_ == 0 && Tiling::lane() == k % kLanes)
-        shared().gathered[0][k % 2][place(Tiling::col(j))] = entry;
+      for (int e = 0; e < kPack; ++e)
+        sum.at[e] = sum.at[e] + ((more[0].at[e] + more[1].at[e]) + (more[2].at[e] + more[3].at[e]));
     }
-    if (Tiling::lane() % kAlike == 0)
-      shared().gathered[1 + block_][k % 2][place(Tiling::col(Tiling::lane() / kAlike))] = sum;
-
-    const int dead = stage * kGroups, packs = (kCols - dead) / kPack;
-    shared().gather.template run<kThreads>(
-        p_.blocks, k, block_ == 0 ? 2 * packs : packs, (p_.blocks - (block_ == 0)) * packs,
-        [&](int i) {
-          auto& row = shared().gathered[i < packs ? 1 + block_ : 0][k % 2];
-          return reinterpret_cast<Pack<T>*>(row +
-                                            place(dead + (i < packs ? i : i - packs) * kPack));
-        });
+    return sum;
   }
 
-  JAXLINALG_INLINE void offer_column(int j, int k) const {
-#pragma unroll
-    for (int i = 0; i < kRowSlots; i += kPack) {
+  // Every block gets every block's part, and the window's top. Four lanes see to each pack.
+  JAXLINALG_INLINE void share_gram(int round, int window) const {
+    // Four warps at a time, until they have a run of rows each.
+    const int runs = ceil_div<unsigned>(larger(0, rows_ - bottom(window)), 4 * Slice::kDepth);
+    const int fours = smaller(runs, kWarps / 4);
+    if (warp_ < 4 * fours) {
+      slice_.template sum<kWindow>(window, window, bottom(window) + warp_ * Slice::kDepth, rows_,
+                                   kWarps, shared().gram_parts[warp_]);
+    }
+    sync_block();
+#pragma unroll 1
+    for (int start = 8 * warp_; start < (has_top(window) ? 2 : 1) * kSquarePacks;
+         start += 8 * kWarps) {
+      const unsigned item = start + lane() % 8;
+      const int index = item / kWindow % kPacks, col = item % kWindow, quarter = lane() / 8;
       Pack<T> pack;
+      if (start < kSquarePacks) {
+        pack = total(&shared().gram_parts[quarter][index][col], fours, 4 * kSquarePacks);
 #pragma unroll
-      for (int e = 0; e < kPack; ++e) pack.at[e] = a_.at[i + e][j];
-      shared().next_column[k % 2][i / kPack][Tiling::lane()] = pack;
+        for (T& entry : pack.at) {
+          entry = entry + shuffle_xor(entry, 8);
+          entry = entry + shuffle_xor(entry, 16);
+        }
+      } else {
+        pack = slice_.down(window - top_, index, window + col);
+      }
+      Pack<T>& place = gram_inbox(round)[start < kSquarePacks ? block_ : p_.blocks][index][col];
+      if (p_.blocks == 1) {
+        if (quarter == 0) place = pack;
+        continue;
+      }
+#pragma unroll 1
+      for (int block = quarter; block < p_.blocks; block += 4)
+        shared().gram_arrived[round & 1].store_async(pack, &place, block);
     }
   }
 
-  // Stores tau and row k of R, and updates the columns after k. Returns what the tail is to be
-  // multiplied by.
-  JAXLINALG_INLINE T reflect(int stage, int k) {
-    const int lane = Tiling::lane();
-    const int col = lane < kColSlots ? Tiling::col(larger(lane, stage))
-                                     : smaller(k + (lane == kNextLane), kCols - 1);
-    const T pivot_entry = shared().gathered[0][k % 2][place(col)];
-    const T product = pooled_sum(k, col);
-    const Reflection<T> h(lanes_broadcast<kLanes>(pivot_entry, kPivotLane),
-                          lanes_broadcast<kLanes>(real(product), kPivotLane));
-    const T weight = conj(h.tau) * fma(conj(h.to_vector), product, pivot_entry);
-    const T tail_weight = select(col > k, h.to_vector * weight, T{});
-    if (block_ == 0 && lane >= stage && lane < kColSlots && col >= k) {
-      shared().tile[k][col] = select(col == k, from_real<T>(h.beta), pivot_entry - weight);
-      if (col == k) p_.tau(matrix_, 0, k) = h.tau;
-    }
-
-#pragma unroll
-    for (int j = 0; j < kColSlots; ++j) {
-      if (j < stage) continue;
-      const T own = lanes_broadcast<kLanes>(tail_weight, j);
-#pragma unroll
-      for (int i = 0; i < kRowSlots; ++i) a_.at[i][j] = fma(-tail_[i], own, a_.at[i][j]);
-    }
-    const T next = lanes_broadcast<kLanes>(tail_weight, kNextLane);
-#pragma unroll
-    for (int i = 0; i < kRowSlots; i += kPack) {
-      const Pack<T> pack = shared().next_column[k % 2][i / kPack][lane];
-#pragma unroll
-      for (int e = 0; e < kPack; ++e) tail_[i + e] = fma(-tail_[i + e], next, pack.at[e]);
-    }
-    return h.to_vector;
+  JAXLINALG_INLINE void await_gram(int round) const {
+    if (p_.blocks == 1) return;
+    ClusterMbarrier& arrived = shared().gram_arrived[round & 1];
+    if (lane() == 0) arrived.expect_tx((p_.blocks + 1) * sizeof(Square));
+    arrived.wait(round >> 1);
   }
 
-  JAXLINALG_INLINE T pooled_sum(int k, int col) const {
-    T parts[4] = {};
-#pragma unroll
-    for (int block = 0; block < kLargestCluster; ++block) {
-      if (block % 4 == 0 && block > 0 && block >= p_.blocks) break;
-      parts[block % 4] = parts[block % 4] + shared().gathered[1 + block][k % 2][place(col)];
+  JAXLINALG_INLINE void find_reflectors(int round, int window, int first, bool may_refuse) const {
+    WindowFactorization<T>(first, gram_inbox(round), p_.blocks)
+        .run(smaller(p_.cols - window, kWindow), window + kWindow < p_.rows, may_refuse,
+             shared().reflectors, sums_[0] + window, sums_.step);
+  }
+
+  // Leaves the sums and the tops right of the window. In a cluster, each block adds up a share of
+  // the sums and passes it on, with that share of the tops: a reduce-scatter and an all-gather.
+  JAXLINALG_INLINE void share_sums(int round, int window) const {
+    const int summer = warp_ - warp_ / 4 - 1, member = summer * kWarp + lane();
+    const int left = window + kWindow, strips = ceil_div<unsigned>(cols_ - left, kSummerCols);
+    const int parts = small_quotient(kSummers, strips), part = small_quotient(summer, strips);
+    if (part < parts) {
+      slice_.template sum<kSummerCols>(window, left + (summer - part * strips) * kSummerCols,
+                                       bottom(window) + part * Slice::kDepth, rows_, parts,
+                                       shared().parts[summer]);
     }
-    return (parts[0] + parts[1]) + (parts[2] + parts[3]);
+    shared().summed.arrive();
+    shared().summed.wait(round);
+
+    const auto index = [](unsigned item) { return item / 8 % kPacks; };
+    const auto col = [](unsigned item) { return item / (8 * kPacks) * 8 + item % 8; };
+    const auto place = [&](bool top, int item) {
+      return sums_[top * kPacks + index(item)] + left + col(item);
+    };
+    const int items = (cols_ - left) * kPacks,
+              share = small_quotient(items + p_.blocks - 1, p_.blocks);
+    ClusterMbarrier &parts_arrived = shared().parts_arrived[round & 1],
+                    &sums_arrived = shared().sums_arrived[round & 1];
+#pragma unroll 1
+    for (int item = member; item < items; item += kSummerThreads) {
+      const int block = small_quotient(item, share);
+      const auto send = [&](const Pack<T>& pack, int sender) {
+        if (p_.blocks == 1) return void(*place(sender == 1, item) = pack);
+        parts_arrived.store_async(pack, parts_inbox() + (sender - block) * share + item, block);
+      };
+      send(total(&shared().parts[col(item) / kSummerCols][index(item)][col(item) % kSummerCols],
+                 parts, strips * kPacks * kSummerCols),
+           block_);
+      if (has_top(window))
+        send(slice_.down(window - top_, index(item), left + col(item)), p_.blocks);
+    }
+    if (p_.blocks == 1) return;
+
+    const int own = larger(0, smaller(items - block_ * share, share));
+    if (member == 0) {
+      parts_arrived.expect_tx(16 * (p_.blocks + 1) * own);
+      sums_arrived.expect_tx(16 * 2 * items);
+    }
+    parts_arrived.wait(round >> 1);
+    const bool top = summer % 2;
+#pragma unroll 1
+    for (int i = summer / 2 * kWarp + lane(); i < own; i += kSummerThreads / 2) {
+      const Pack<T>* const inbox = parts_inbox() + i;
+      const Pack<T> pack = top ? inbox[p_.blocks * share] : total(inbox, p_.blocks, share);
+      Pack<T>* const target = place(top, block_ * share + i);
+#pragma unroll 2
+      for (int step = 1; step <= p_.blocks; ++step)
+        sums_arrived.store_async(pack, target,
+                                 block_ + step - (block_ + step < p_.blocks ? 0 : p_.blocks));
+    }
+    sums_arrived.wait(round >> 1);
+  }
+
+  // The weights take the place of the sums, by way of that of the parts.
+  JAXLINALG_INLINE void weigh_and_finish(int window, unsigned found) const {
+    const WindowReflectors<T>& reflectors = shared().reflectors;
+    const Columns projections{shared().parts[0][0], sums_.step};
+    const int left = window + kWindow, index = warp_ & (kPacks - 1);
+#pragma unroll 1
+    for (int col = left + warp_ / kPacks * kWarp + lane(); col < cols_; col += kThreads / kPacks)
+      projections[index][col] =
+          reflectors.project(index, sums_[0] + col, tops()[0] + col, sums_.step);
+    sync_block();
+
+    const int weighers = ceil_div<unsigned>(cols_ - left, kWarp), finishers = kWarps - weighers;
+    if (warp_ >= finishers) {
+      const int col = left + (warp_ - finishers) * kWarp + lane();
+      if (col < cols_) reflectors.weigh(projections[0] + col, sums_[0] + col, sums_.step);
+    } else {
+#pragma unroll 1
+      for (int row = (larger(0, window - top_) & -kChunkRows) + warp_ * kChunkRows; row < rows_;
+           row += finishers * kChunkRows)
+        slice_.finish(window, row, top_ + row - window, reflectors, sums_);
+    }
+    if (block_ == 0 && warp_ == finishers - 1 && (found >> lane() & 1))
+      p_.tau(matrix_, 0, window + lane()) = reflectors.couplings[lane()][lane()];
+  }
+
+  JAXLINALG_INLINE void reflect(int window, unsigned found) const {
+    const int first = larger(0, window - top_) & -kBandRows;
+    if (first >= rows_) return;
+    const int bands = ceil_div<unsigned>(rows_ - first, kBandRows);
+    const int parts = larger(1, small_quotient(kWarps, bands));
+#pragma unroll 1
+    for (int task = warp_; task < bands * parts; task += kWarps) {
+      const int band = small_quotient(task, parts), row = first + band * kBandRows;
+      const int left = window + kWindow + (task - band * parts) * 8;
+      if (left < cols_)
+        slice_.reflect(window, row, top_ + row - window, left, cols_, parts, found, sums_);
+    }
   }
 
   const Panel<T>& p_;
-  const std::int64_t matrix_;
-  const int block_, top_, rows_;
-  RegisterTile<T, Tiling> a_;
-  T tail_[kRowSlots];  // column k
+  const int matrix_, block_, height_, top_, rows_, cols_, warp_;
+  const Columns sums_;
+  const Slice slice_;
 };
 
-template <class T, class Tiling>
-__global__ void __launch_bounds__(Tiling::kThreads, 1) factor_wide_panel(Panel<T> panel) {
+template <class T, int kWarps>
+__global__ void __launch_bounds__(kWarps* kWarp, sizeof(T) < 16 ? 16 / kWarps : 1)
+    factor_wide_panel(Panel<T> panel) {
   await_earlier_kernels();
-  WidePanel<T, Tiling>(panel).run();
+  WidePanel<T, kWarps>(panel).run();
 }
-
-template <class T, class Tiling>
-struct WidePanelLauncher {
-  static constexpr std::size_t kSharedBytes = sizeof(typename WidePanel<T, Tiling>::Shared);
-
-  static std::int64_t blocks(std::int64_t rows) { return ceil_div(rows, Tiling::kRows); }
-
-  // It spares the launches between narrow panels, but does their products' work without the tensor
-  // cores. So it is for a batch that the card takes in a turn or two.
-  static bool suits(const Panel<T>& panel, const Device& device) {
-    if (blocks(panel.rows) > device.largest_cluster || kSharedBytes > device.shared_bytes)
-      return false;
-    const int turns = 4 * panel.cols > 3 * Tiling::kCols ? 2 : 1;
-    return panel.batch <= turns * device.clusters(blocks(panel.rows));
-  }
-
-  static void factor(Panel<T> panel, Stream stream) {
-    panel.blocks = static_cast<int>(blocks(panel.rows));
-    launch<factor_wide_panel<T, Tiling>>(
-        {panel.batch * panel.blocks, Tiling::kThreads, kSharedBytes, Start::kEarly, panel.blocks},
-        stream, panel);
-  }
-};
 
 }  // namespace jaxlinalg::cuda::householder

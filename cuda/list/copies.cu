@@ -14,6 +14,7 @@ struct Items {
   static constexpr int kMost = 224;  // in 4 KB of arguments
   Stack stack;
   Window at[kMost];
+  int joined = 1;  // numbers of a row that count as one entry
 };
 
 // Calls start(items, count) for as many parts of the list as it takes.
@@ -36,6 +37,12 @@ struct Copying : Items {
   static constexpr int kEach = 4;
   unsigned blocks;  // for each item
   Entry one;
+
+  JAXLINALG_INLINE bool is_beyond_triangle(int row, int col) const {
+    return stack.triangle == Triangle::kLower
+               ? col * joined > row
+               : stack.triangle == Triangle::kUpper && (col + 1) * joined <= row;
+  }
 };
 
 // A thread walks the side that it writes. No matrix has 2^31 entries.
@@ -53,23 +60,28 @@ __global__ void __launch_bounds__(kThreads) copy_items(Copying<Entry> p) {
   const unsigned size = cols * (kGathers ? stack.rows : item.rows);
   const unsigned first = blockIdx.x % p.blocks * (kEach * kThreads) + threadIdx.x;
   Entry entries[kEach] = {};
+  bool writes[kEach] = {};
 #pragma unroll
   for (int i = 0; i < kEach; ++i) {
     const unsigned index = first + i * kThreads;
     if (index >= size) break;
     int row = index / cols, col = index - row * cols;
+    const bool beyond = p.is_beyond_triangle(row, col);
+    writes[i] = !(kGathers && beyond);
     if constexpr (kGathers) {
       if (row == col) entries[i] = p.one;
-      if (row < item.rows && col < item.cols) entries[i] = own[row * item.cols + col];
+      if (!beyond && row < item.rows && col < item.cols) entries[i] = own[row * item.cols + col];
     } else {
       if (stack.kept_rows) row = stack.kept_rows[matrix * stack.rows + row];
       if (stack.kept_cols) col = stack.kept_cols[matrix * stack.cols + col];
-      entries[i] = stacked[row * stack.cols + col];
+      const int corner =
+          stack.triangle == Triangle::kLower ? stack.cols - 1 : (stack.rows - 1) * stack.cols;
+      entries[i] = stacked[beyond ? corner : row * stack.cols + col];
     }
   }
 #pragma unroll
   for (int i = 0; i < kEach; ++i) {
-    if (first + i * kThreads < size) (kGathers ? stacked : own)[first + i * kThreads] = entries[i];
+    if (writes[i]) (kGathers ? stacked : own)[first + i * kThreads] = entries[i];
   }
 }
 
@@ -98,11 +110,14 @@ Items widened(Items items, int count) {
   if (stack.kept_rows || stack.kept_cols || !fills(stack) ||
       !std::all_of(items.at, items.at + count, fills))
     return items;
-  const auto flat = [&](const Window& whole) {
-    return Window{whole.data, 1, static_cast<int>(bytes / 16)};
+  items.joined = 16 / stack.entry_bytes;
+  const bool by_rows = stack.cols % items.joined == 0;
+  const auto joined = [&](const Window& whole) {
+    const int rows = by_rows ? whole.rows : 1;
+    return Window{whole.data, rows, static_cast<int>(bytes / 16 / rows)};
   };
-  std::transform(items.at, items.at + count, items.at, flat);
-  stack = {flat(stack), 16};
+  std::transform(items.at, items.at + count, items.at, joined);
+  stack = {joined(stack), 16, nullptr, nullptr, by_rows ? stack.triangle : Triangle::kFull};
   return items;
 }
 

@@ -57,8 +57,7 @@ class BlockedOrmqr {
   void reflect_scaled(const Ormqr::Buffers& buffers, Matrices<const T> c, Matrices<T> x,
                       Stream stream) const {
     elementwise(p_.batch, 1, 1 + p_.vectors, SetDiagonal<int>{sizes_.words}, stream);
-    householder::measure_columns<T>(p_.batch, p_.rows, p_.vectors, c, {}, sizes_, stream);
-    elementwise(p_.batch, p_.rows, p_.vectors, householder::ScaleColumns<T>{c, x, sizes_}, stream);
+    householder::scale_columns<T>(p_.batch, p_.rows, p_.vectors, {c, x, sizes_}, stream);
     reflect(buffers, x, stream);
     elementwise(p_.batch, p_.rows, p_.vectors, UnscaleColumns<T>{x, sizes_}, stream);
   }

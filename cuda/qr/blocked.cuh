@@ -1,5 +1,5 @@
-// Householder QR at any size: blocks of reflectors, each found at once, by halves or by panels of
-// 32 columns, and Q by the same blocks. Strips apply the short ones, and products the others.
+// Householder QR at any size: blocks of reflectors, each found at once or by parts, and Q by the
+// same blocks. Strips apply the short ones, and products the others.
 //
 // A block of a few matrices keeps few multiprocessors busy. The others meanwhile apply the last
 // block to the columns further right, and to Q.
@@ -12,9 +12,7 @@
 #include "cuda/common/mirror.cuh"
 #include "cuda/common/nvtx.h"
 #include "cuda/householder/block_reflector.cuh"
-#include "cuda/householder/panel.cuh"
 #include "cuda/householder/strips.h"
-#include "cuda/householder/wide_panel.cuh"
 #include "cuda/qr/passes.cuh"
 #include "cuda/qr/routes.h"
 
@@ -22,16 +20,10 @@ namespace jaxlinalg::cuda::qr {
 
 template <class T>
 class BlockedQr {
-  using Panels = householder::PanelLauncher<T>;
+  using Panels = householder::PanelPlan<T>;
   using Strips = householder::StripReflectors<T>;
   using Applying = householder::Applying;
   static constexpr int kBlock = householder::kMostReflectors<T>;
-  using WidePanels =
-      householder::WidePanelLauncher<T, Tiling<sizeof(T) == 4 ? 256 : 128, kBlock, 16, 16>>;
-
-  // Half as many columns, of twice as many rows.
-  using TallPanels =
-      householder::WidePanelLauncher<T, Tiling<sizeof(T) == 4 ? 512 : 256, kBlock / 2, 16, 16>>;
 
  public:
   BlockedQr(const Householder& problem, void* workspace)
@@ -42,6 +34,9 @@ class BlockedQr {
     cleared_ = allocator_.take<std::uint64_t>(1, slot_words + p_.cols / 2 + 1);
     sizes_.words = {reinterpret_cast<int*>(cleared_.data + slot_words), 0,
                     2 * cleared_.batch_stride};
+    // One bound then serves a product with both the reflectors and the columns.
+    if (sizeof(T) == 4 && p_.rows > Strips::kFewRows && p_.cols > kBlock && is_bounded())
+      sizes_.target = 4;
     tau_ = allocator_.take<T>(1, p_.reflectors);
     projections_ = allocator_.take<T>(block, factors() ? p_.cols : p_.reflectors);
     scratch_ = allocator_.take<T>(1, p_.rows < 256 ? 0 : p_.rows * p_.reflectors / 4);
@@ -85,7 +80,8 @@ class BlockedQr {
     clear(p_.batch, cleared_, stream);
     if (!factors()) {
       const auto tau = Matrices<const T>::compact(buffers.given_tau, 1, p_.reflectors);
-      if (p_.reflectors > 0) measure(a, p_.reflectors, tau, stream);
+      if (p_.reflectors > 0)
+        householder::measure_columns<T>(p_.batch, p_.rows, p_.reflectors, a, tau, sizes_, stream);
       phase.next("forming Q");
       form_q(a, tau, q, stream);
       return fill_nan_in_q(q, stream);
@@ -95,8 +91,7 @@ class BlockedQr {
     if (works_in_r()) work_ = r;
     if (weighs_in_r_) q_weights_ = {r.data, p_.q_cols, r.batch_stride};
     if (buffers.tau) tau_ = Matrices<T>::compact(buffers.tau, 1, p_.reflectors);
-    measure(a, p_.cols, {}, stream);
-    elementwise(p_.batch, p_.rows, p_.cols, householder::ScaleColumns<T>{a, work_, sizes_}, stream);
+    householder::scale_columns<T>(p_.batch, p_.rows, p_.cols, {a, work_, sizes_}, stream);
     phase.next("factorization");
     if (forms_q_alongside()) {
       elementwise(p_.batch, p_.rows, p_.rows, SetDiagonal<T>{q, T{1}}, stream);
@@ -122,10 +117,6 @@ class BlockedQr {
   // A copy is worth its memory only if that aligns the rows of a matrix that is not flat.
   bool works_in_r() const {
     return p_.r_rows == p_.rows && (p_.cols % Pack<T>::kSize == 0 || p_.rows < 2 * kBlock);
-  }
-
-  void measure(Matrices<const T> a, std::int64_t cols, Matrices<const T> tau, Stream stream) const {
-    householder::measure_columns<T>(p_.batch, p_.rows, cols, a, tau, sizes_, stream);
   }
 
   // One TF32 product is within the bound of precision="fast" only for R, and for large matrices.
@@ -154,10 +145,11 @@ class BlockedQr {
   }
 
   // With more rows, so loose a bound would cost the products bits.
+  bool is_bounded() const { return factors() && p_.rows <= 16384; }
+
   int column_bound() const {
-    if (!factors() || p_.rows > 16384) return gemm::kUnbounded;
-    return householder::ColumnSizes<T>::kTarget + 1 +
-           ceil_div<int>(std::bit_width(static_cast<unsigned>(p_.rows - 1)), 2);
+    if (!is_bounded()) return gemm::kUnbounded;
+    return sizes_.target + 1 + ceil_div<int>(std::bit_width(static_cast<unsigned>(p_.rows - 1)), 2);
   }
 
   // Those from `first` to before `end`. Their triangles stay for Q likewise.
@@ -181,7 +173,10 @@ class BlockedQr {
   }
 
   householder::Panel<T> block_panel(std::int64_t first) const {
-    return panel(first, places_before(p_.reflectors, first, kBlock));
+    const householder::Panel<T> rest = panel(first, static_cast<int>(p_.reflectors - first));
+    if (rest.cols <= kBlock || (first >= short_from_ && Panels::suits_two_blocks(rest)))
+      return rest;
+    return panel(first, kBlock);
   }
 
   void factor_block(std::int64_t first, Stream stream) const {
@@ -189,52 +184,39 @@ class BlockedQr {
     const householder::Panel<T> whole = block_panel(first);
     const std::int64_t end = first + whole.cols;
     const bool in_strips = first >= short_from_;
-    const auto form_triangles = [&](std::int64_t from, std::int64_t to) {
-      if (in_strips && (to < p_.cols || p_.q_cols > 0)) strips(from, to).form_triangles(stream);
-    };
-    if (WidePanels::suits(whole, current_device())) {
-      WidePanels::factor(whole, stream);
-      return form_triangles(first, end);
-    }
-    const bool tall = !in_strips && suits_tall_panels(first);
-    const int width = tall ? kBlock / 2 : householder::kQrPanel;
-    for (std::int64_t k = first; k < end; k += width) {
-      householder::BlockReflector<T> narrow = reflectors(work_, tau_, k, width);
-      if (const int held = held_by_block(first)) {
-        narrow.scratch = scratch_part(true);
-        narrow.reserved = current_device().multiprocessors - held;
+    const Panels plan = Panels::of(whole);
+    for (std::int64_t k = first; k < end; k += plan.width) {
+      householder::BlockReflector<T> part = reflectors(work_, tau_, k, plan.width);
+      if (const int held = plan.held(p_.batch)) {
+        part.scratch = scratch_part(true);
+        part.reserved = current_device().multiprocessors - held;
       }
-      const std::int64_t next = k + narrow.count;
+      const std::int64_t next = k + part.count;
       if (in_strips && k > first) {
-        strips(first, k).apply(Applying::kAdjoint, work_.from(first, k), narrow.count, stream);
+        strips(first, k).apply(Applying::kAdjoint, work_.from(first, k), part.count, stream);
       }
-      (tall ? TallPanels::factor : Panels::factor)(panel(k, narrow.count), stream);
-      form_triangles(k, next);
+      plan.factor(panel(k, part.count), stream);
+      if (in_strips && (next < p_.cols || p_.q_cols > 0)) strips(k, next).form_triangles(stream);
       if (!in_strips && next < end)
-        narrow.reduce_neighbours(work_.from(k, next), end - next, Precision::kFull, stream);
+        part.reduce_neighbours(work_.from(k, next), end - next, Precision::kFull, stream);
     }
   }
 
-  bool suits_tall_panels(std::int64_t first) const {
-    return TallPanels::suits(panel(first, places_before(p_.reflectors, first, kBlock / 2)),
-                             current_device());
-  }
-
-  // The multiprocessors that the block from `first` holds, or 0 unless it leaves half of them idle.
-  // Narrow panels do not count: their cooperative launches would wait for the other work.
   int held_by_block(std::int64_t first) const {
-    const Device& device = current_device();
-    if (first >= p_.reflectors || device.partial) return 0;  // The side stream is the whole card's.
-    const std::int64_t rows = p_.rows - first;
-    const std::int64_t blocks =
-        WidePanels::suits(block_panel(first), device)     ? WidePanels::blocks(rows)
-        : first < short_from_ && suits_tall_panels(first) ? TallPanels::blocks(rows)
-                                                          : 0;
-    return 2 * p_.batch * blocks <= device.multiprocessors ? static_cast<int>(p_.batch * blocks)
-                                                           : 0;
+    return first < p_.reflectors ? Panels::of(block_panel(first)).held(p_.batch) : 0;
   }
 
-  // The product between two tall panels may run beside others, and so has a part of its own.
+  // The `bytes_each` that the other multiprocessors take while the block is factored.
+  std::int64_t hidden_by_block(std::int64_t first) const {
+    const Device& device = current_device();
+    const householder::Panel<T> whole = block_panel(first);
+    const Panels plan = Panels::of(whole);
+    return std::int64_t{device.tuning->qr.hidden_each} *
+           ceil_div(whole.cols, smaller(plan.width, kBlock)) *
+           (device.multiprocessors - plan.held(p_.batch)) / device.multiprocessors;
+  }
+
+  // The products within a block may run beside others, and so have a part of their own.
   Matrices<T> scratch_part(bool of_panels) const {
     const std::int64_t part = scratch_.batch_stride / 4 / Pack<T>::kSize * Pack<T>::kSize;
     if (of_panels) return {scratch_.data, 0, part};
@@ -261,12 +243,13 @@ class BlockedQr {
       householder::BlockReflector<T> block = reflectors(work_, tau_, first, kBlock);
       const std::int64_t end = first + block.count;
       const int held = held_by_block(end);
+      const std::int64_t near = end + (held > 0 ? block_panel(end).cols : 0);
       // Columns from `far` on are left until the next block is under way, if they are worth the
       // further launches and Q does not fill that time.
       const bool looks_ahead =
-          held > 0 && bytes_each(first, p_.cols - end - kBlock) >= limits.least_ahead_each &&
+          held > 0 && bytes_each(first, p_.cols - near) >= limits.least_ahead_each &&
           (!q_adjoint.data || bytes_each(first, p_.rows) <= limits.most_q_beside_ahead_each);
-      const std::int64_t far = looks_ahead ? end + kBlock : p_.cols;
+      const std::int64_t far = looks_ahead ? near : p_.cols;
       if (end < far) {
         block.reduce_neighbours(work_.from(first, end), far - end, update_precision(), stream);
       } else if (p_.q_cols > 0) {
@@ -276,20 +259,28 @@ class BlockedQr {
       const auto go_on = [&] {
         if (end < p_.reflectors) factor_block(end, stream);
       };
-      const auto catch_up = [&](Stream side) {
+      const auto catch_up = [&](Stream side, bool beside) {
+        // A product leaves the next block its multiprocessors, unless that should be nearly done.
+        std::int64_t hidden = beside ? hidden_by_block(end) : 0;
+        const auto reduce = [&](householder::BlockReflector<T> by, Matrices<T> c, std::int64_t cols,
+                                Matrices<T> weights, Precision precision) {
+          if (beside) by.scratch = scratch_part(false);
+          by.reserved = hidden > 0 ? held : 0;
+          by.project(c, cols, weights, precision, side);
+          by.reserved = hidden > bytes_each(first, cols) ? held : 0;
+          by.update(true, c, cols, weights, precision, side);
+          hidden -= 2 * bytes_each(first, cols);
+        };
         if (looks_ahead)
-          block.reduce(work_.from(first, far), p_.cols - far, projections_.from(0, far),
-                       update_precision(), side);
+          reduce(block, work_.from(first, far), p_.cols - far, projections_.from(0, far),
+                 update_precision());
         if (q_adjoint.data)
-          for_q(block).reduce(q_adjoint.from(first, 0), p_.rows, q_weights_, Precision::kFull,
-                              side);
+          reduce(for_q(block), q_adjoint.from(first, 0), p_.rows, q_weights_, Precision::kFull);
       };
       if (held > 0 && (looks_ahead || q_adjoint.data)) {
-        block.reserved = held;
-        block.scratch = scratch_part(false);
-        fork_join(stream, go_on, catch_up);
+        fork_join(stream, go_on, [&](Stream side) { catch_up(side, true); });
       } else {
-        catch_up(stream);
+        catch_up(stream, false);
         go_on();
       }
     }
@@ -298,8 +289,8 @@ class BlockedQr {
 
   // The first of them has been factored.
   void factor_short_blocks(Matrices<T> q_adjoint, Stream stream) const {
-    for (std::int64_t first = short_from_; first < p_.reflectors; first += kBlock) {
-      const std::int64_t end = smaller(first + kBlock, p_.reflectors);
+    for (std::int64_t first = short_from_, end; first < p_.reflectors; first = end) {
+      end = first + block_panel(first).cols;
       if (end < p_.cols) {
         strips(first, end).apply(Applying::kAdjoint, work_.from(first, end), p_.cols - end, stream);
       }

@@ -112,6 +112,7 @@ template <class T, class Tiling>
 __global__ void __launch_bounds__(Tiling::Team::kBlockThreads, Tiling::kBlocks)
     qr_in_registers(Task<Householder> task) {
   using Slot = QrSlot<T, Tiling>;
+  await_earlier_kernels();
   const Chunk<typename Tiling::Team, Slot> chunk(task.batch);
   const Householder::Buffers& buffers = task.buffers;
   const int rows = static_cast<int>(task.rows), cols = static_cast<int>(task.cols);
@@ -166,7 +167,8 @@ template <class T, class Tiling>
 constexpr Route<Householder> register_route() {
   return {"registers", Tiling::kRows, Tiling::kCols,
           [](const Task<Householder>& task, Stream stream) {
-            const Grid grid = Chunk<typename Tiling::Team, QrSlot<T, Tiling>>::grid(task.batch);
+            Grid grid = Chunk<typename Tiling::Team, QrSlot<T, Tiling>>::grid(task.batch);
+            grid.start = Start::kEarly;
             launch<qr_in_registers<T, Tiling>>(grid, stream, task);
           },
           [](const Householder&) {

@@ -14,14 +14,15 @@ inline bool nearly_square(const Householder& p) {
   return 6 * p.reflectors > sixths * larger(p.rows, p.cols);
 }
 
-// In one turn of the card, the launches that the tile spares make up for the waste.
-inline bool nearly_square_or_few(const Householder& p, const Device& device) {
-  return nearly_square(p) || p.batch <= device.multiprocessors;
-}
-
-// In the largest tile, one multiprocessor is slower than the several that few matrices get each.
+// With many reflectors, one multiprocessor is slower than the several that few matrices get each.
 inline bool nearly_square_and_many(const Householder& p, const Device& device) {
   return nearly_square(p) && 2 * p.batch > device.multiprocessors;
+}
+
+// In one turn of the card, the launches that the tile spares make up for the waste.
+inline bool suits_192(const Householder& p, const Device& device) {
+  return nearly_square_and_many(p, device) ||
+         (p.reflectors < 160 && p.batch <= device.multiprocessors);
 }
 
 template <class T, class... Tilings, class... Conditional>
@@ -38,7 +39,7 @@ constexpr auto table() {
                  Tiling<32, 8, 4, 2>, Tiling<32, 32, 2, 8>, Tiling<128, 8, 8, 4>,
                  Tiling<64, 64, 4, 16, 8>, Tiling<128, 32, 8, 8>, Tiling<32, 128, 2, 32>,
                  Tiling<256, 16, 16, 4>, Tiling<256, 32, 16, 8, 3>, Tiling<128, 128, 8, 16, 2>>(
-        register_route<T, Tiling<192, 192, 8, 32>>().when(nearly_square_or_few),
+        register_route<T, Tiling<192, 192, 8, 32>>().when(suits_192),
         register_route<T, Tiling<224, 224, 8, 32>>().when(nearly_square_and_many));
   } else if constexpr (sizeof(T) == 8) {
     return tiled<T, Tiling<4, 4, 1, 1, 16>, Tiling<8, 8, 1, 4>, Tiling<16, 16, 2, 8, 12>,

@@ -60,8 +60,7 @@ class Reduction {
         if (p.blocks > 1) p.earlier_arrivals += 2 * p.steps * p.blocks;
         continue;
       }
-      if (spread.layout.down * spread.layout.across > 1 && !std::exchange(cleared, true))
-        clear(p.batch, slots_, stream);
+      if (spread.uses_slots && !std::exchange(cleared, true)) clear(p.batch, slots_, stream);
       p.steps = smaller(p.size, spread.steps(p.size, 0, cycles_at));
       spread.launch(spread.grid, stream, {p, spread.layout, slots_});
     }

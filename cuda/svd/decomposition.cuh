@@ -54,6 +54,7 @@ struct TallProblem : Svd {
   std::int64_t longer = cuda::larger(rows, cols), shorter = cuda::smaller(rows, cols);
 
   bool is_wide() const { return rows < cols; }
+  std::int64_t u_cols() const { return vectors == Vectors::kFull ? longer : shorter; }
   bool stores_transposes() const { return is_wide() != column_major; }
 };
 
@@ -65,7 +66,7 @@ class LeftVectors {
       : after_v(allocator), after_r(allocator), p_{problem} {
     v = take_view<T>(allocator, p_.shorter, p_.shorter);
     after_v = allocator;
-    const std::int64_t u_cols = p_.vectors == Svd::Vectors::kFull ? p_.longer : p_.shorter;
+    const std::int64_t u_cols = p_.u_cols();
     if (u_cols > p_.shorter) own_w_ = take_view<T>(allocator, p_.longer, p_.shorter).data;
     normalized_ = take_view<T>(allocator, p_.longer, p_.shorter);
     r_ = View<T>::of(normalized_.data, u_cols, p_.shorter, p_.stores_transposes());

@@ -8,6 +8,7 @@
 
 #include "cuda/householder/grid_arrangement.cuh"
 #include "cuda/householder/reflection.cuh"
+#include "cuda/svd/cluster_exchange.cuh"
 #include "cuda/svd/remainder.cuh"
 
 namespace jaxlinalg::cuda::svd {
@@ -28,9 +29,12 @@ struct GridReduction : Remainder<T> {
   static constexpr int slot_room(int size) { return smaller(26, size / 10) * size; }
 };
 
-// With kAlone, one block holds the whole matrix.
-template <class T, class Shape, bool kAlone>
+using householder::Sharing;
+
+template <class T, class Shape, Sharing kSharing>
 class GridReducer {
+  static constexpr bool kAlone = kSharing == Sharing::kNone,
+                        kInCluster = kSharing == Sharing::kCluster;
   using R = Real<T>;
   using Task = GridReduction<T>;
   using Tile = householder::GridTile<T, Shape>;
@@ -49,7 +53,11 @@ class GridReducer {
     T parts[kLanes][kCols + kPack];  // The first section's also serve the columns.
   };
 
-  // The other sections and the images follow.
+  using Exchange = ClusterExchange<T, kCols>;
+  using Exchanges = Exchange[2][2];  // for each half
+  static_assert(!kInCluster || !Tile::kExtends);
+
+  // The other sections and the images follow, or a cluster's exchanges.
   struct alignas(16) Shared {
     Vectors across;
     typename Tile::Offered offered;
@@ -62,7 +70,8 @@ class GridReducer {
   __host__ __device__ static constexpr int sections(int rows) { return ceil_div(rows, kCols); }
 
   __host__ __device__ static constexpr std::size_t vector_bytes(int rows) {
-    return sizeof(Shared) + (sections(rows) - 1) * sizeof(Section);
+    return sizeof(Shared) +
+           (kInCluster ? sizeof(Exchanges) : (sections(rows) - 1) * sizeof(Section));
   }
 
   JAXLINALG_INLINE GridReducer(const Task& p, std::int64_t matrix, int down, int across)
@@ -89,6 +98,12 @@ class GridReducer {
     }
     if (threadIdx.x < kCols)
       shared().across.weights[threadIdx.x] = shared().across.tail[threadIdx.x] = T{};
+    if constexpr (kInCluster) {
+      // A loop, so that it branches. Racecheck takes a predicated one for a write by every thread.
+#pragma unroll 1
+      for (int i = 0; i < (threadIdx.x == 0 ? 4 : 0); ++i) exchanges()[i / 2][i % 2].init();
+      sync_cluster();
+    }
 #pragma unroll 1
     for (int k = 0;; ++k) {
       sync_block();
@@ -101,10 +116,15 @@ class GridReducer {
       reflect<false>(k);
     }
     store();
+    if constexpr (kInCluster) sync_cluster();
   }
 
  private:
   JAXLINALG_INLINE static Shared& shared() { return *reinterpret_cast<Shared*>(shared_memory()); }
+
+  JAXLINALG_INLINE static Exchanges& exchanges() {
+    return *reinterpret_cast<Exchanges*>(&shared() + 1);
+  }
 
   JAXLINALG_INLINE static Section& section(unsigned row) {
     return (&shared().first)[Tile::kExtends ? row / kCols : 0];
@@ -138,7 +158,7 @@ class GridReducer {
     Row last_tail, sums = {};
     Tile::load_row(last_tail, shared().across.tail);
     R square = 0;
-    tile_.template for_each_group<!kAlone>([&](int top, auto squares) {
+    tile_.template for_each_group<kSharing == Sharing::kGrid>([&](int top, auto squares) {
       const Pack<T> x = load_pack(section(top).weights + within_section(top));
       const Pack<T> t = load_pack(section(top).tail + within_section(top));
 #pragma unroll
@@ -166,7 +186,7 @@ class GridReducer {
 #pragma unroll
     for (int j = 0; j < kEntries; ++j) square = add_square(square, t[j / kPack].at[j % kPack]);
     if (Tile::line() == 0) shared().squares[Tile::lane()] = square;
-    tile_.template for_each_group<!kAlone>([&](int top, auto squares) {
+    tile_.template for_each_group<kSharing == Sharing::kGrid>([&](int top, auto squares) {
       const Pack<T> last_tail = load_pack(section(top).tail + within_section(top));
       Pack<T> sums = {};
       squares([&](int p, auto& entries) {
@@ -181,11 +201,7 @@ class GridReducer {
     });
   }
 
-  // One entry's part of a half.
-  struct Found {
-    T sum, pivot_entry, alpha;
-    R square;
-  };
+  using Found = HalfStep<T>;
 
   template <bool kLeft>
   JAXLINALG_INLINE Found own_part(int i, int pivot, bool has_pivot) const {
@@ -218,9 +234,18 @@ class GridReducer {
       if (kLeft || !Tile::kExtends) return slots + Task::kLine + i;
       return slots + Task::kLine + (i / kCols * Task::section_slots(senders, kCols) + i % kCols);
     };
+    Exchange& exchange = exchanges()[kLeft][round.set()];
+    const typename Exchange::Peers peers{kLeft ? across_ : down_ * layout.across,
+                                         kLeft ? layout.across : 1, senders, sender};
     sync_block();
 
-    if constexpr (!kAlone) {
+    if constexpr (kInCluster) {
+      if (threadIdx.x < side)
+        exchange.send_entry(peers, threadIdx.x, own_part<kLeft>(threadIdx.x, pivot, has_pivot),
+                            has_pivot);
+      if (threadIdx.x == kThreads - 1)
+        exchange.send_scalars(peers, side, own_part<kLeft>(0, 0, false), has_pivot);
+    } else if constexpr (!kAlone) {
       for_each_turn<kLeft>(side, [&](int i) {
         if (i >= side) return;
         const Found own = own_part<kLeft>(i, pivot, has_pivot);
@@ -236,6 +261,7 @@ class GridReducer {
 
     const auto find = [&](int i) -> Found {
       if (kAlone) return own_part<kLeft>(smaller(i, side - 1), pivot, true);
+      if (kInCluster) return exchange.receive(peers, k / 2, smaller(i, side - 1));
       const int lane = threadIdx.x % kMostSenders;
       SumInbox<T, kCols> sums(line_slot(i) + kCols, i < side ? senders : 0);
       Inbox<T> line(line_slot(i), i < side), alpha(slots + Task::kHead, 1);
@@ -297,15 +323,15 @@ class GridReducer {
   T *const left_slots_, *const right_slots_;
 };
 
-template <class T, class Shape, bool kAlone>
-__global__ void __launch_bounds__(Shape::kThreads, kAlone ? Shape::kBlocks : 1)
+template <class T, class Shape, Sharing kSharing>
+__global__ void __launch_bounds__(Shape::kThreads, kSharing == Sharing::kNone ? Shape::kBlocks : 1)
     bidiagonalize_on_grid(GridReduction<T> p) {
   await_earlier_kernels();
   const int blocks = p.layout.down * p.layout.across, block = blockIdx.x % blocks;
 #pragma unroll 1
   for (std::int64_t matrix = blockIdx.x / blocks; matrix < p.batch; matrix += gridDim.x / blocks) {
     if (p.skips(matrix)) continue;
-    GridReducer<T, Shape, kAlone>(p, matrix, block / p.layout.across, block % p.layout.across)
+    GridReducer<T, Shape, kSharing>(p, matrix, block / p.layout.across, block % p.layout.across)
         .run();
   }
 }
@@ -316,7 +342,7 @@ householder::GridArrangement<GridReduction<T>> arrange_among(std::int64_t batch,
   householder::GridArrangement<Task> best;
   const auto side = [&](int parts) { return round_up(ceil_div(size, parts), Pack<T>::kSize); };
   const auto consider = [&]<class Shape>(Shape) {
-    using Reducer = GridReducer<T, Shape, false>;
+    using Reducer = GridReducer<T, Shape, Sharing::kGrid>;
     const int across = ceil_div(size, Shape::kCols), cols = side(across);
     for (int down = 1; down <= kMostSenders && across <= kMostSenders; ++down) {
       const int rows = side(down);
@@ -324,12 +350,20 @@ householder::GridArrangement<GridReduction<T>> arrange_among(std::int64_t batch,
       const int slots =
           larger(across * Task::section_slots(down, Shape::kCols),
                  down * Reducer::sections(rows) * Task::section_slots(across, Shape::kCols));
-      if ((down - 1) * rows >= size || (!alone && slots > Task::slot_room(size))) continue;
-      best.template consider<T, Shape>(alone ? launch<bidiagonalize_on_grid<T, Shape, true>, Task>
-                                             : launch<bidiagonalize_on_grid<T, Shape, false>, Task>,
-                                       batch, down * across, {down, across, rows, cols},
-                                       Reducer::vector_bytes(rows), 2,
-                                       (down * cols + across * rows) / 2, !alone);
+      if ((down - 1) * rows >= size) continue;
+      const auto consider_as = [&]<Sharing kSharing>() {
+        best.template consider<T, Shape>(launch<bidiagonalize_on_grid<T, Shape, kSharing>, Task>,
+                                         batch, kSharing, down * across, {down, across, rows, cols},
+                                         GridReducer<T, Shape, kSharing>::vector_bytes(rows), 2,
+                                         (down * cols + across * rows) / 2, !alone);
+      };
+      if (alone) consider_as.template operator()<Sharing::kNone>();
+      if (!alone && slots <= Task::slot_room(size))
+        consider_as.template operator()<Sharing::kGrid>();
+      if constexpr (!Shape::kExtends) {
+        if (!alone && larger(down, across) <= kLongestClusterSide)
+          consider_as.template operator()<Sharing::kCluster>();
+      }
     }
   };
   (consider(Shapes{}), ...);

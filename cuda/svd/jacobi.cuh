@@ -6,6 +6,7 @@
 
 #include "cuda/common/rotation.cuh"
 #include "cuda/common/team.cuh"
+#include "cuda/svd/orthogonality.cuh"
 #include "cuda/svd/right_vectors.cuh"
 
 namespace jaxlinalg::cuda::svd {
@@ -15,7 +16,6 @@ class Jacobi {
   using R = Real<T>;
   static constexpr int kThreads = kSize / 2 * kLanes, kRows = kSize / kLanes;
   static constexpr int kEntries = kVectors ? 2 * kRows : kRows, kPack = Pack<T>::kSize;
-  static constexpr int kMostSweeps = 40;  // Graded matrices take about 15.
   using Column = T[kEntries];
 
  public:
@@ -100,22 +100,20 @@ class Jacobi {
   }
 
   // The two columns at the ends of the line only change places. Returns whether the pair's product
-  // mattered: left as it is, it would be an entry of R that the decomposition drops.
+  // mattered.
   JAXLINALG_INLINE bool rotate(bool active, bool at_ends) {
-    constexpr R kEpsilon = Limits<R>::kEpsilon;
     T x_y{};
 #pragma unroll
     for (int i = 0; i < kRows; ++i) x_y = fma(conj(x_[i]), y_[i], x_y);
     x_y = lanes_sum<kLanes>(x_y);
-    const R x_x = square(x_, 0), y_y = square(y_, 0), size = largest_part(x_y);
-    const R longer = root(larger(x_x, y_y)), shorter = smaller(x_x, y_y);
-    const bool turns = active && !at_ends && shorter > Limits<R>::kSafeSquare &&
-                       size > kEpsilon / 2 * longer * root(shorter);
+    const R x_x = square(x_, 0), y_y = square(y_, 0);
+    const Obliqueness<T> oblique(x_x, y_y, x_y, negligible_);
+    const bool turns = active && !at_ends && oblique.shows;
     auto rotation = Rotation<T>::diagonalizing(x_x, y_y, select(turns, x_y, T{}));
     if (active && at_ends) rotation = {0, from_real<T>(1)};
 #pragma unroll
     for (int i = 0; i < kEntries; ++i) rotation.apply(x_[i], y_[i]);
-    return turns && size > 4 * kEpsilon * longer * root(larger(shorter, negligible_));
+    return turns && oblique.matters;
   }
 
   // To the group before (0) or after (1), in a ring.
@@ -141,25 +139,14 @@ class Jacobi {
     }
   }
 
-  // The phase that makes the first entry of a column of V real, as forward derivatives take it to
-  // be.
-  JAXLINALG_INLINE static T turn(const Column& column) {
-    if constexpr (!RealScalar<T>) {
-      const T first = lanes_broadcast<kLanes>(column[kRows], 0);
-      const R square = add_square(R{0}, first);
-      if (square > Limits<R>::kSafeSquare) return conj(first) * inverse_root(square);
-    }
-    return from_real<T>(1);
-  }
-
   JAXLINALG_INLINE void store(Scale<R> scale, bool failed) {
     // A sweep reverses the line. With an odd number of columns, the one at an end is not real.
     const auto is_real = [&](int place) {
       return place < 2 * groups_ && (odd_sweeps_ ? 2 * groups_ - 1 - place : place) < cols_;
     };
     const auto measure = [&](Column& column, int place) {
-      if constexpr (kVectors) {  // Rounding in the rotations lets the lengths drift.
-        const auto unit = turn(column) * inverse_root(square(column, kRows));
+      if constexpr (kVectors) {
+        const T unit = normalizer(lanes_broadcast<kLanes>(column[kRows], 0), square(column, kRows));
 #pragma unroll
         for (T& entry : column) entry = entry * unit;
       }
@@ -206,7 +193,7 @@ class Jacobi {
   const std::int64_t matrix_;
   const int rows_, cols_, groups_;
   Column x_, y_;
-  R negligible_;  // a square below which a column needs no relative accuracy
+  R negligible_;
   bool odd_sweeps_ = false;
 };
 

@@ -6,6 +6,7 @@
 #include "cuda/svd/polar.cuh"
 #include "cuda/svd/routes.h"
 #include "cuda/svd/tall_least_squares.cuh"
+#include "cuda/svd/tiny.cuh"
 
 namespace jaxlinalg::cuda::svd {
 namespace {
@@ -23,7 +24,8 @@ constexpr Route<Svd> jacobi_route() {
 template <class T>
 std::span<const Route<Svd>> routes() {
   static constexpr std::array kRoutes{
-      jacobi_route<T, 4>(), jacobi_route<T, 8>(), jacobi_route<T, 16>(), jacobi_route<T, 32>(),
+      planned_route<Svd, TinyDecomposition<T>>("Jacobi", 4), jacobi_route<T, 8>(),
+      jacobi_route<T, 16>(), jacobi_route<T, 32>(),
       planned_route<Svd, Decomposition<T, BlockedRightVectors<T>>>("blocked")};
   return kRoutes;
 }

@@ -1,13 +1,16 @@
 // The implicit QL iteration with Wilkinson's shift (LAPACK's xSTEQR), in one thread's registers.
 #pragma once
 
-#include "cuda/common/scalar.cuh"
+#include "cuda/common/scaling.cuh"
 
 namespace jaxlinalg::cuda::tridiagonal {
 
 template <class R, int kSize>
 struct QlIteration {
   R d[kSize], e[kSize];
+
+  // Each bulge grows by this, which keeps the squares from underflowing.
+  JAXLINALG_INLINE static R least() { return Scale<R>{-Exponent<R>::kRoomy}.factor(); }
 
   // Bit i is set while e[i] matters. The relative test keeps the small eigenvalues of a graded
   // matrix. The floor, eps^2 of the largest entry, keeps the squares of e from underflowing.
@@ -35,28 +38,37 @@ struct QlIteration {
     return fma(-coupling, coupling * quick_reciprocal(half_gap + radius), first);
   }
 
-  // Chases a bulge from `bottom` up to `top`, and calls rotate(i, c, s) for each rotation.
+  // Chases a bulge up through the couplings of `block`, a run of bits, and calls rotate(i, c, s)
+  // for each rotation. Those of a group have no branch between them, so that one's work hides the
+  // next one's chain. Any that lie outside the block are the identity.
   template <class Rotate>
-  JAXLINALG_INLINE void sweep(int top, int bottom, Rotate rotate) {
-    const R shift = wilkinson_shift(top);
-    R c = 1, s = 1;
+  JAXLINALG_INLINE void sweep(unsigned block, Rotate rotate) {
+    constexpr int kGroup = Limits<R>::kSingle && kSize > 8 ? 3 : 1;
+    const R shift = wilkinson_shift(lowest_set_bit(block));
+    const unsigned follows = block & block >> 1;
+    R c = 1, s = 0;
+    int sign = 0;  // the bulge's
 #pragma unroll
-    for (int i = kSize - 2; i >= 0; --i) {
-      if (i < top || i >= bottom) continue;
-      const bool starts = i + 1 == bottom;
-      const R bulge = s * e[i], kept = c * e[i];
-      const R target = starts ? d[i + 1] - shift : e[i + 1];
-      const R square = fma(bulge, bulge, target * target);
-      const R inverse = inverse_root(square);
-      const bool vanished = square < Limits<R>::kSafeSquare;
-      c = vanished ? 1 : target * inverse;
-      s = vanished ? 0 : bulge * inverse;
-      e[i + 1] = starts || vanished ? 0 : square * inverse;
-      const R mixed = fma(d[i] - d[i + 1], s, 2 * c * kept);
-      d[i + 1] = fma(s, mixed, d[i + 1]);
-      d[i] = fma(-s, mixed, d[i]);
-      e[i] = fma(c, mixed, -kept);
-      rotate(i, c, s);
+    for (int top = (kSize - 2) / kGroup * kGroup; top >= 0; top -= kGroup) {
+      if ((block >> top) % (1 << kGroup) == 0) continue;
+#pragma unroll
+      for (int i = smaller(top + kGroup, kSize - 1) - 1; i >= top; --i) {
+        const bool within = kGroup == 1 || (block >> i & 1), goes_on = follows >> i & 1;
+        sign = (kGroup == 1 || goes_on ? sign : 0) ^ high_word(e[i]);
+        const R nudge = copysign(least(), from_high_word<R>(sign));
+        const R target = goes_on ? e[i + 1] : within ? d[i + 1] - shift : 1;
+        const R bulge = goes_on ? fma(s, e[i], nudge) : within ? e[i] : 0;
+        const R kept = c * e[i], square = fma(bulge, bulge, target * target);
+        const R inverse = inverse_root(square);
+        const R mixed = fma(d[i] - d[i + 1], bulge, 2 * target * kept) * inverse;
+        c = target * inverse;
+        s = bulge * inverse;
+        e[i + 1] = within ? square * inverse : e[i + 1];  // Below the block it is never read again.
+        d[i + 1] = fma(s, mixed, d[i + 1]);
+        d[i] = fma(-s, mixed, d[i]);
+        e[i] = fma(c, mixed, -kept);
+        rotate(i, c, s);
+      }
     }
   }
 
@@ -66,15 +78,14 @@ struct QlIteration {
     R largest = 0;
 #pragma unroll
     for (int i = 0; i < kSize; ++i) largest = larger(largest, larger(fabs(d[i]), fabs(e[i])));
-    const R floor = largest * (Limits<R>::kEpsilon * Limits<R>::kEpsilon);
+    const R floor = fma(largest, Limits<R>::kEpsilon * Limits<R>::kEpsilon, 16 * least());
 
     unsigned live = ~0u;
 #pragma unroll 1
     for (int sweeps = 0; sweeps < 30 * kSize; ++sweeps) {
       live &= live_couplings(floor);
       if (live == 0) break;
-      const int top = lowest_set_bit(live);
-      sweep(top, top + lowest_set_bit(~(live >> top)), rotate);
+      sweep(live & ~(live + (live & -live)), rotate);  // the lowest run
     }
     return live == 0;
   }

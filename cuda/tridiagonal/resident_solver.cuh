@@ -130,11 +130,14 @@ struct ResidentSolver {
       place_of[i] = place;
     }
     Team::sync();
-    if (writes && i == node.begin) deflate(node, tear);
-    Team::sync();
 
     // From here on the lanes of index i speak for the entry in place i.
-    const Entry<R> entry = present ? entries[i] : Entry<R>{};
+    Entry<R> entry = present ? entries[i] : Entry<R>{};
+    if (block_any(!deflate_apart(node, tear, entry))) {
+      if (writes && i == node.begin) deflate(node, tear);
+      Team::sync();
+      if (present) entry = entries[i];
+    }
     const SecularEquation<R, kLanes, kOf> equation{poles + node.begin, clearances + node.begin,
                                                    pole_count[node.begin / 2]};
     const Root<R> found = equation.solve(entry, i, total_mass[node.begin / 2]);
@@ -157,6 +160,36 @@ struct ResidentSolver {
     return found.converged;
   }
 
+  // What `deflate` does for one entry, unless that is close to the last one kept: then it is false.
+  JAXLINALG_INLINE bool deflate_apart(const Span& node, const Tear<R>& tear, Entry<R>& entry) {
+    const int own = index();
+    Deflation<R, kOf> deflation{fabs(tear.coupling), tear.tolerance};
+    int last = -1;
+#pragma unroll 4
+    for (int i = node.begin + lane(); i < smaller(own, node.end); i += kLanes) {
+      const Entry<R> earlier{0, entries[i].z};
+      if (!deflation.keeps(earlier)) continue;
+      last = i;
+      ++deflation.count;
+      deflation.total = add_square(deflation.total, earlier.z);
+    }
+    last = lanes_max<kLanes>(last);
+    deflation.total = lanes_sum<kLanes>(deflation.total);
+    const Entry<R> before = entries[larger(last, 0)];
+    deflation.start_run(lanes_sum<kLanes>(deflation.count), last, before.value,
+                        before.z * before.z);
+    if (own >= node.end) return true;
+    deflation.take(entry, own);
+    if (lane() == 0 && entry.has_root(own)) poles[node.begin + entry.pole] = deflation.last_pole();
+    if (lane() == 0 && own == node.end - 1) report(node, deflation);
+    return entry.dropped() || entry.has_root(own);
+  }
+
+  JAXLINALG_INLINE void report(const Span& node, const Deflation<R, kOf>& deflation) {
+    pole_count[node.begin / 2] = deflation.count;
+    total_mass[node.begin / 2] = deflation.total_mass(node.end - node.begin);
+  }
+
   JAXLINALG_INLINE void deflate(const Span& node, const Tear<R>& tear) {
     Deflation<R, kOf> deflation{fabs(tear.coupling), tear.tolerance};
 #pragma unroll 2
@@ -166,8 +199,7 @@ struct ResidentSolver {
       if (!entry.dropped()) poles[node.begin + entry.pole] = deflation.last_pole();
       entries[i] = entry;
     }
-    pole_count[node.begin / 2] = deflation.count;
-    total_mass[node.begin / 2] = deflation.total_mass(node.end - node.begin);
+    report(node, deflation);
   }
 
   // A new eigenvector's lanes share its two halves, and with four lanes the rows of each half.
@@ -193,21 +225,23 @@ struct ResidentSolver {
   template <int kRows>
   JAXLINALG_INLINE void combine(const Span& node, const Combination<R, kOf>& combination,
                                 Vectors* vectors) {
-    const int top = lane() / 2 * kRows;
+    // The parts take the packs of rows in turn, which keeps them on different banks.
+    const auto row = [](int r) { return (r / kPack * kParts + lane() / 2) * kPack + r % kPack; };
     R rows[kHalvesPerLane][larger(kRows, 1)] = {}, edges[kHalvesPerLane] = {}, square = 0;
 #pragma unroll
     for (int h = 0; h < kHalvesPerLane; ++h) {
       const bool lower = (h + lane()) % 2;
-      const int end = lower ? node.end : node.middle;
+      // Both halves go from the tear outwards, and so meet on the same banks less often.
+      const int step = lower ? 1 : -1, end = lower ? node.end : node.begin - 1;
 #pragma unroll 2
-      for (int column = lower ? node.middle : node.begin; column < end; ++column) {
+      for (int column = lower ? node.middle : node.middle - 1; column != end; column += step) {
         const Source<R> source = sources[column];
         const R coefficient = combination.coefficient(source, place_of[column]);
         square = add_square(square, coefficient);
         edges[h] = fma(source.edge, coefficient, edges[h]);
 #pragma unroll
         for (int r = 0; r < kRows; r += kPack) {
-          const Pack<R> pack = load_pack(&vectors->columns[column][top + r]);
+          const Pack<R> pack = load_pack(&vectors->columns[column][row(r)]);
 #pragma unroll
           for (int k = 0; k < kPack; ++k)
             rows[h][r + k] = fma(pack.at[k], coefficient, rows[h][r + k]);
@@ -226,7 +260,7 @@ struct ResidentSolver {
       const int size = (lower ? node.end : node.middle) - node.begin - offset;
 #pragma unroll
       for (int r = 0; r < kRows; ++r) {
-        if (top + r < size) vectors->columns[index()][offset + top + r] = rows[h][r] * normaliser;
+        if (row(r) < size) vectors->columns[index()][offset + row(r)] = rows[h][r] * normaliser;
       }
     }
   }

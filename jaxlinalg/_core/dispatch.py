@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from jaxlinalg._core.description import Operation, Options
-from jaxlinalg._core.lists import call_by_groups, result_count
+from jaxlinalg._core.lists import call_by_groups, result_items
 from jaxlinalg._core.namespace import Namespace
 
 Array = TypeVar("Array")
@@ -71,7 +71,7 @@ def _call_on_list(operation: Operation, items: Any, options: Options) -> Sequenc
         _refuse(operation, items)
     operation.encode(options)
     if not items:
-        return [[] for _ in range(result_count(operation, options))]
+        return [[] for _ in result_items(operation, options)]
     name = _load_adapter(type(items[0]))
     kind = type(items[0])
     for i, x in enumerate(items):

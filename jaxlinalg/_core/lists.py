@@ -1,5 +1,6 @@
 """A list of arrays in place of an operation's only operand. Items that are alike make one batch."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
@@ -45,9 +46,9 @@ def checked_groups(
     return list(groups.values())
 
 
-def result_count(operation: Operation, options: Options) -> int:
-    """For one item. It checks the options too."""
-    return len(operation.check([Spec((1, 1), "float32")], options).results)
+def result_items(operation: Operation, options: Options) -> Sequence[Spec]:
+    """For one item of one entry. It checks the options too."""
+    return operation.check([Spec((1, 1), "float32")], options).results
 
 
 def padding_code(operation: Operation) -> int:
@@ -58,4 +59,4 @@ def as_result(kind: Callable[..., Any], results: Sequence[Any]) -> Any:
     """A call's results as a named tuple, or for a list as a list of those."""
     if type(results[0]) is not list:
         return kind(*results)
-    return [tuple.__new__(kind, parts) for parts in zip(*results, strict=True)]  # type: ignore[arg-type]
+    return list(map(tuple.__new__, itertools.repeat(kind), zip(*results, strict=True)))  # type: ignore[arg-type]

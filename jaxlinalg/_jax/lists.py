@@ -102,7 +102,7 @@ def _evaluate_abstractly(
 def _batch(
     items: Sequence[Any], axes: Sequence[int | None], *, operation: Operation, options: Options
 ) -> tuple[Sequence[Any], Sequence[int | None]]:
-    each = lists.result_count(operation, options)
+    each = len(lists.result_items(operation, options))
     mapped = [None if axis is None else 0 for axis in axes for _ in range(each)]
     by_groups = functools.partial(_by_groups, operation=operation, options=options)
     return jax.vmap(by_groups, tuple(axes), mapped)(*items), mapped

@@ -21,6 +21,7 @@ from jaxlinalg._torch.translation import (
     common_batch,
     is_column_major,
     require_matrices,
+    require_numbers,
     require_success,
     to_columns,
 )
@@ -99,7 +100,7 @@ def _lstsq(
 
 
 def _check_svd(results: Tensors, options: Named) -> Tensors:
-    require_success(results[1][..., 0].isnan())
+    require_numbers(results[1])
     return results
 
 

@@ -130,6 +130,9 @@ def hide_from_compiler(function: Callable[..., Any]) -> None:
 
 # Quicker twins of public functions.
 
+# It does not look into a tuple.
+any_requires_grad: Callable[[list[Tensor]], bool] = _C._any_requires_grad
+
 
 def current_gpu() -> int:
     return _C._cuda_getDevice()  # type: ignore[no-any-return]

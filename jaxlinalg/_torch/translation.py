@@ -5,6 +5,7 @@ layouts but not at their values, and writes to nothing. It raises `Declined` for
 original is to take.
 """
 
+import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -74,12 +75,22 @@ def common_batch(a: Tensor, b: Tensor) -> tuple[int, ...]:
     return batch
 
 
+def _is_captured(x: Tensor) -> bool:
+    return x.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
 def require_success(failures: Tensor) -> None:
     """For an operator that waits for the device, to raise. The original knows whether it would."""
-    if failures.is_cuda and torch.cuda.is_current_stream_capturing():
+    if _is_captured(failures):
         return
     # To fetch a few is quicker than to reduce them.
     if any(failures.flatten().tolist()) if failures.numel() <= 256 else failures.any():
+        raise Declined("a matrix failed")
+
+
+def require_numbers(sizes: Tensor) -> None:
+    """The same in one kernel, where a failure shows as NaN among values that are not negative."""
+    if not _is_captured(sizes) and math.isnan(sizes.sum().item()):
         raise Declined("a matrix failed")
 
 

@@ -313,6 +313,11 @@ void fork_join(Stream stream, const std::function<void()>& urgent,
 
 }  // namespace jaxlinalg::cuda
 
-void jaxlinalg::side_by_side(Stream stream, int jobs, const std::function<void(int, Stream)>& job) {
-  for (int i = 0; i < jobs; ++i) job(emulator::machine.reverse_order ? jobs - 1 - i : i, stream);
+void jaxlinalg::side_by_side(Stream stream, std::span<const int> lanes,
+                             const std::function<void(int, Stream)>& job) {
+  for (int turn = 0; turn < int{kMostLanes}; ++turn) {
+    for (int i = 0; i < std::ssize(lanes); ++i) {
+      if (lanes[i] == emulator::in_order(turn, kMostLanes)) job(i, stream);
+    }
+  }
 }

@@ -119,6 +119,12 @@ def test_fake_tensors_have_storages_and_example_sizes():
     assert inside(symbolic, lambda x: type(internals.example_size(x.shape[0])) is int)
 
 
+def test_any_requires_grad():
+    plain = [torch.ones(2), torch.ones(3)]
+    assert not internals.any_requires_grad(plain)
+    assert internals.any_requires_grad([*plain, torch.ones(1, requires_grad=True)])
+
+
 def test_autograd_switches():
     x = torch.ones(2, requires_grad=True)
     with internals.below_autograd():

@@ -1,5 +1,7 @@
 """Lists that a GPU back end takes in one call: padded to shared orders, and side by side."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -78,6 +80,44 @@ def test_an_item_fails_alone(kernel_backend, name):
         assert_same_bits(got, wanted)
 
 
+def assert_like_stacks(backend, function, stacks, framework="torch"):
+    """A list of their matrices gets the bits that each stack does. No two may be near in order."""
+    results = iter(run(backend, function, [x for a in stacks for x in a], framework))
+    for a in stacks:
+        for expected in zip(*backend.run(function, a), strict=True):
+            assert_same_bits(next(results), expected)
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+@pytest.mark.parametrize("upper", [False, True])
+def test_cholesky_copies_one_triangle(kernel_backend, dtype, upper, framework):
+    """Rows of 4, 8 and 44 numbers move by 16 bytes, and those of 14 and 21 need not."""
+    function = functools.partial(jaxlinalg.cholesky_ex, upper=upper)
+    stacks = []
+    for n in (4, 8, 14, 21, 44, *(() if kernel_backend.emulated else (128, 520))):
+        (a,) = FORMS["cholesky"].random(3, (n, n), dtype)
+        a[(slice(None), *(np.tril_indices(n, -1) if upper else np.triu_indices(n, 1)))] = np.nan
+        a[1, -1, -1] = -1
+        stacks.append(a)
+    assert_like_stacks(kernel_backend, function, stacks, framework)
+
+
+@pytest.mark.parametrize("name", ["qr", "qr_complete", "eigh", "svd", "svd_reduced"])
+def test_a_batch_that_is_gathered_into_its_result(kernel_backend, name, dtype):
+    form, sides = FORMS[name], [3, 7, 20, 40] if "svd" in name else [3, 7, 20, 40, 130]
+    shapes = [(n, n) for n in sides + [230, 400] * (not kernel_backend.emulated)]
+    shapes += [(9, 4), (4, 9), (300, 9)] * (name != "eigh")
+    stacks = [form.random(2, shape, dtype)[0] for shape in shapes]
+    function = functools.partial(getattr(jaxlinalg, form.function), **form.options)
+    assert_like_stacks(kernel_backend, function, stacks)
+
+
+def test_more_batches_than_lanes_share_their_memory(kernel_backend):
+    shapes = [(40 + 3 * i, 5 + i) for i in range(20)]
+    items = [gaussian(shape, "float32", copy) for shape in shapes for copy in range(2)]
+    assert not complaints(FORMS["qr"], items, run(kernel_backend, jaxlinalg.qr, items))
+
+
 def mixed():
     shapes = [(9, 9), (10, 10), (9, 9), (20, 7), (7, 20), (20, 7), (1, 1), (31, 31), (10, 10)]
     dtypes = ["float32", "complex128", "float32"]
@@ -122,6 +162,14 @@ def test_vmap_leaves_an_unmapped_item_unmapped():
     for function in mapped, jax.jit(mapped):
         first, second = function(9 * jax.numpy.ones((5, 1, 1)))
         assert (first == 3).all() and (second == fixed / 2).all()
+
+
+@pytest.mark.parametrize("sequence", [list, tuple])
+def test_a_later_item_gets_its_gradient(kernel_backend, sequence):
+    fixed = 4 * torch.eye(2, device=kernel_backend.device)
+    learned = fixed.clone().requires_grad_()
+    jaxlinalg.cholesky(sequence([fixed, learned]))[1].trace().backward()
+    assert torch.equal(learned.grad, fixed / 16)
 
 
 def test_a_gradient_over_two_devices():

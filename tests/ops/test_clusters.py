@@ -7,20 +7,9 @@ from tests.support.backends import BACKENDS, CARDS, SMALL_CARD
 from tests.support.checks import assert_no
 from tests.support.faults import plant
 from tests.support.forms import FORMS
-from tests.support.large import repeated_complaints, sample, wide_panel_block_rows
+from tests.support.large import repeated_complaints
 
 QR, EIGH, EIGVALSH = FORMS["qr"], FORMS["eigh"], FORMS["eigvalsh"]
-
-
-def test_qr_on_both_sides_of_each_size_of_cluster(kernel_backend, dtype):
-    block = wide_panel_block_rows(dtype)
-    sides = [blocks * block + more for blocks in (1, 2, 4, 8, 16) for more in (0, 1)]
-    for rows in sample(kernel_backend, sides[1:-1], 1, dtype):
-        cols = 19 if kernel_backend.emulated else 131
-        names = sample(kernel_backend, ["extreme_columns", "singular"], 1, dtype)
-        assert_no(kernel_backend.complaints(QR, QR.matrices(names, (rows, cols), dtype), names))
-    if not kernel_backend.emulated:
-        assert_no(kernel_backend.complaints(QR, QR.matrices(["random"], (sides[-1], 131), dtype)))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
@@ -47,7 +36,7 @@ def test_a_reduction_in_a_cluster(name, dtype, n):
     ("name", "shape"),
     [
         ("eigvalsh", (200, 200)),
-        *(("qr", (8 * wide_panel_block_rows("complex128") + more, 19)) for more in (0, 1)),
+        *(("qr", (rows, 19)) for rows in (500, 1100)),
         *(("lu_factor", (rows, 21)) for rows in (1024, 2100)),
     ],
     ids=str,

@@ -1,4 +1,4 @@
-"""Blocked QR: every form and shape, LAPACK's conventions, and each way to factor a panel."""
+"""Blocked QR: every form and shape, and LAPACK's conventions."""
 
 import numpy as np
 import pytest
@@ -6,23 +6,16 @@ import torch
 
 from benchmarks import residuals
 from tests.ops import cases_qr
-from tests.support.backends import BACKENDS
-from tests.support.checks import assert_close, assert_no, assert_same_bits
+from tests.support.checks import assert_close, assert_no
 from tests.support.faults import plant
 from tests.support.forms import FORMS
 from tests.support.guards import guarded_complaints
-from tests.support.large import (
-    multiprocessors,
-    panel_block_rows,
-    panel_regimes,
-    repeated_complaints,
-    sample,
-)
+from tests.support.large import panel_regimes, sample
 
 QR, GEQRF, PRODUCT = FORMS["qr"], FORMS["geqrf"], FORMS["householder_product"]
 each_form = pytest.mark.parametrize("form", cases_qr.FORMS, ids=str)
 
-# Panels have 32 columns, and blocks of reflectors 128, or 64 in complex128.
+# Blocks of reflectors have 128 columns, or 64 in complex128.
 TALL, WIDE, TWO_BLOCKS = (131, 37), (37, 131), (141, 133)
 
 
@@ -70,39 +63,9 @@ def test_fast_precision_at_a_size_too_small_for_one_product(kernel_backend, dtyp
     assert_no(kernel_backend.complaints(QR.fast, a))
 
 
-@pytest.mark.parametrize("regime", ["cluster", "one block", "several blocks", "streaming"])
-def test_each_way_to_factor_a_panel(kernel_backend, dtype, regime):
-    rows, batch = panel_regimes(dtype, kernel_backend.device)[regime]
-    cols = 5 if kernel_backend.emulated and regime == "streaming" else 35
-    names = ["extreme_columns", "missing_columns"] if batch > 2 else ["extreme_columns"]
-    a = QR.matrices(names, (rows, cols), dtype)
-    assert_no(repeated_complaints(kernel_backend, QR, a, batch, names))
-
-
-def test_both_sides_of_each_change_of_panel(kernel_backend, dtype):
-    """The second panel is 32 rows shorter, so one matrix meets both sides."""
-    block = panel_block_rows(dtype)
-    sides = [block + 32, block + 1, block * multiprocessors(kernel_backend.device) + 32]
-    for rows in sample(kernel_backend, sides, 1, dtype):
-        batch = 2 if rows > 2 * block else multiprocessors(kernel_backend.device) // 2 + 1
-        a = QR.matrices(["random"], (rows, 34), dtype)
-        assert_no(repeated_complaints(kernel_backend, QR, a, batch))
-
-
-def test_both_thread_orders_give_the_same_bits(dtype):
-    regimes = panel_regimes(dtype, "cpu")
-    taller = [(regimes["several blocks"][0], 6), (regimes["streaming"][0], 3)]
-    for shape in [blocked(TALL, dtype), *taller]:
-        operands, results = QR.random(1, shape, dtype), []
-        for name in ("emulator", "emulator_reversed"):
-            with BACKENDS[name].activated() as backend:
-                results.append(backend.run(QR, *operands))
-        assert_same_bits(*results, shape)
-
-
 @each_form
 def test_a_non_finite_entry_fails_only_its_matrix(kernel_backend, form, dtype):
-    several_blocks = (panel_regimes(dtype, kernel_backend.device)["several blocks"][0], 3)
+    several_blocks = (panel_regimes(dtype, kernel_backend.device)["cluster"][0], 3)
     shapes = [TALL, WIDE] if form is FORMS["qr_complete"] else [TALL, WIDE, several_blocks]
     for rows, cols in some(kernel_backend, shapes, 1, dtype, form):
         last = (rows - 1, min(rows - 2, cols - 1) if form is PRODUCT else cols - 1)
@@ -169,3 +132,18 @@ def test_householder_product_with_fewer_reflectors(kernel_backend, dtype, count)
     read = PRODUCT.reads(shape) & (np.arange(shape[1]) < count)
     q = kernel_backend.run(PRODUCT, np.where(read, h, np.nan), tau[:, :count])
     assert_no(PRODUCT.complaints([h, tau[:, :count]], q))
+
+
+@pytest.mark.parametrize("rows", [257, 320, 600])
+def test_reflectors_whose_products_have_equal_terms(kernel_backend, rows):
+    """Measured in long double, since those terms would bias the check's own sums too."""
+    batch = 1 if kernel_backend.emulated else 200
+    q = kernel_backend.run(QR, np.tril(np.ones((batch, rows, 128))))[0][-1].astype(np.longdouble)
+    error = np.linalg.norm(q.T @ q - np.eye(128)) / 128**0.5
+    assert error <= residuals.bound(rows, 128) * np.finfo("float64").eps
+
+
+def test_long_reflectors_with_a_tiny_tau(kernel_backend):
+    h = np.tril(np.random.default_rng(0).normal(size=(1, 300, 32)), -1).astype("float32") * 4e17
+    tau = (2 / (1 + (h.astype("float64") ** 2).sum(1))).astype("float32")
+    assert_no(PRODUCT.complaints([h, tau], kernel_backend.run(PRODUCT, h, tau)))

@@ -16,8 +16,8 @@ each_form = pytest.mark.parametrize("form", cases_qr.FORMS, ids=str)
 each_side = pytest.mark.parametrize("side", [192, 224])
 
 
-def least_batch(backend, side):
-    return 1 if side == 192 else multiprocessors(backend.device) // 2 + 1
+def least_batch(backend):
+    return multiprocessors(backend.device) // 2 + 1
 
 
 def narrowest(side):
@@ -29,6 +29,9 @@ def test_the_routes_around_them(kernel_backend):
     expected = {
         (count, 129, 33): "registers 192x192",
         (count + 1, 129, 33): "blocked",
+        (1, 159, 192): "registers 192x192",
+        (count // 2, 160, 192): "blocked",
+        (count // 2 + 1, 160, 192): "registers 192x192",
         (count + 1, 129, 192): "registers 192x192",
         (count + 1, 128, 192): "blocked",
         (count + 1, 127, 192): "registers 192x192",
@@ -52,14 +55,14 @@ def test_the_corners_of_each(kernel_backend, form, side):
     corners += [(129, 1), (1, 192), (131, 37), (37, 131)] * (side == 192)
     for shape in sample(kernel_backend, corners, 1, form, side):
         names = sample(kernel_backend, form.families, 1, form, shape)
-        a, batch = form.matrices(names, shape, DTYPE), least_batch(kernel_backend, side)
+        a, batch = form.matrices(names, shape, DTYPE), least_batch(kernel_backend)
         assert_no(repeated_complaints(kernel_backend, form, a, max(batch, len(a)), names))
 
 
 @each_side
 def test_signs_and_tau_are_lapacks(kernel_backend, side):
     a = cases_qr.well_conditioned((side - 5, narrowest(side)), DTYPE)
-    h, tau = kernel_backend.run(GEQRF, np.repeat(a, least_batch(kernel_backend, side), axis=0))
+    h, tau = kernel_backend.run(GEQRF, np.repeat(a, least_batch(kernel_backend), axis=0))
     assert_close((h[-1:], tau[-1:]), FORMS["geqrf"].reference(a), side)
 
 
@@ -68,14 +71,14 @@ def test_signs_and_tau_are_lapacks(kernel_backend, side):
 def test_a_non_finite_entry_fails_only_its_matrix(kernel_backend, form, side):
     shape = (side - 3, narrowest(side))
     faults = sample(kernel_backend, non_finite_faults(form, shape, DTYPE), 1, form, side)
-    operands = form.random(max(2 * len(faults), least_batch(kernel_backend, side)), shape, DTYPE)
+    operands = form.random(max(2 * len(faults), least_batch(kernel_backend)), shape, DTYPE)
     assert_no(plant(kernel_backend, form, operands, faults))
 
 
 @each_side
 def test_householder_product_with_fewer_reflectors(kernel_backend, side):
     form, shape, count = FORMS["householder_product"], (side, side - 20), narrowest(side)
-    h, tau = form.random(least_batch(kernel_backend, side), shape, DTYPE)
+    h, tau = form.random(least_batch(kernel_backend), shape, DTYPE)
     read = form.reads(shape) & (np.arange(shape[1]) < count)
     q = kernel_backend.run(form, np.where(read, h, np.nan), tau[:, :count])
     assert_no(form.complaints([h, tau[:, :count]], q))
@@ -83,7 +86,7 @@ def test_householder_product_with_fewer_reflectors(kernel_backend, side):
 
 @each_side
 def test_buffers_at_any_offset(kernel_backend, side):
-    batch = max(2, least_batch(kernel_backend, side))
+    batch = max(2, least_batch(kernel_backend))
     operands = QR.random(batch, (side - 1, narrowest(side)), DTYPE)
     operands[0][1] = np.nan
     assert_no(guarded_complaints(kernel_backend.device, QR, operands))

@@ -6,6 +6,7 @@ from tests.support.backends import BACKENDS
 from tests.support.checks import assert_no, assert_same_bits
 from tests.support.faults import plant
 from tests.support.forms import FORMS
+from tests.support.large import repeated_complaints
 
 QR = FORMS["qr"]
 
@@ -16,6 +17,8 @@ QR = FORMS["qr"]
         ("qr", "float32", (133, 600)),
         ("qr_complete", "complex128", (101, 70)),
         ("geqrf", "complex128", (130, 300)),
+        ("geqrf", "complex128", (310, 250)),
+        ("geqrf", "float32", (270, 700)),  # The last two blocks are one panel.
     ],
 )
 def test_either_stream_may_go_first(form, dtype, shape):
@@ -35,6 +38,11 @@ def test_either_stream_may_go_first(form, dtype, shape):
 def test_q_alongside_and_far_columns(gpu, dtype, form, shape):
     form, names = FORMS[form], ["random", "singular"]
     assert_no(gpu.complaints(form, form.matrices(names, shape, dtype), names))
+
+
+@pytest.mark.parametrize(("batch", "n"), [(16, 512), (16, 1024), (3, 1500)])
+def test_the_last_two_blocks_as_one_panel(gpu, dtype, batch, n):
+    assert_no(repeated_complaints(gpu, QR, QR.matrices(["random"], (n, n), dtype), batch))
 
 
 def test_fast_precision(gpu):

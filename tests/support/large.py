@@ -38,27 +38,28 @@ def multiprocessors(device):
 
 
 def panel_block_rows(dtype):
-    """How many rows of a QR panel one thread block holds in its registers."""
+    """How many rows of a narrow QR panel one thread block holds in its registers."""
     return 4096 // np.dtype(dtype).itemsize
 
 
-def wide_panel_block_rows(dtype):
-    """The same for a whole block of reflectors, which a small batch factors at once."""
-    return 256 if dtype == "float32" else 128
+def narrow_panel_regimes(dtype, device):
+    """Rows and a batch for each way to factor a narrow panel. The emulator must lack clusters."""
+    block, count = panel_block_rows(dtype), multiprocessors(device)
+    if device == "cuda":  # A cluster would take fewer rows as a wide panel.
+        return {"several blocks": (40 * block + 37, 5), "streaming": (block * count + 37, 2)}
+    rows = {"one block": block, "several blocks": block + 37, "streaming": block * count + 37}
+    return {regime: (each, 3) for regime, each in rows.items()}
 
 
 def panel_regimes(dtype, device):
-    """For each way to factor a QR panel: rows that take it, and a batch that does.
-
-    All but the first are for panels of 32 columns, and need two turns of the card.
-    """
+    """For each way that this card has to factor a QR panel of 35 columns: rows, and a batch."""
     block, count = panel_block_rows(dtype), multiprocessors(device)
-    return {
-        "cluster": (wide_panel_block_rows(dtype) + 37, 2),
-        "one block": (block, count // 2 + 1),
-        "several blocks": (block + 37, count // 2 + 1),
-        "streaming": (block * count + 37, 2),
+    wide = {
+        "wide": (261, count),
+        "wide, sharing a multiprocessor": (261 if dtype == "float32" else 133, count + 1),
+        "cluster": (2 * block + 37, 2),
     }
+    return wide | (narrow_panel_regimes(dtype, device) if device == "cuda" else {})
 
 
 def sample(backend, items, count, *labels):

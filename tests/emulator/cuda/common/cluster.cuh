@@ -12,10 +12,10 @@ class ClusterMbarrier : Mbarrier {
  public:
   void init() { Mbarrier::init(1); }
 
-  template <class Sixteen>
-  void store_async(const Sixteen& value, Sixteen* shared, int block) {
+  template <class Value>
+  void store_async(const Value& value, Value* shared, int block) {
     *in_block(shared, block) = value;
-    in_block(this, block)->land(16);
+    in_block(this, block)->land(sizeof value);
   }
 
   void expect_tx(int bytes) { arrive_expect_tx(bytes); }

@@ -1,0 +1,102 @@
+"""QR's panels: each way to factor one, and columns whose Gram matrix says too little."""
+
+import numpy as np
+import pytest
+
+from tests.support.backends import BACKENDS, SMALL_CARD
+from tests.support.checks import assert_no, assert_same_bits
+from tests.support.faults import plant
+from tests.support.forms import FORMS
+from tests.support.large import (
+    multiprocessors,
+    narrow_panel_regimes,
+    panel_block_rows,
+    panel_regimes,
+    repeated_complaints,
+    sample,
+)
+
+QR, GEQRF = FORMS["qr"], FORMS["geqrf"]
+HARD = ["extreme_columns", "missing_columns"]
+
+
+def test_each_way(kernel_backend, dtype):
+    for rows, batch in panel_regimes(dtype, kernel_backend.device).values():
+        a = QR.matrices(HARD, (rows, 35), dtype)
+        assert_no(repeated_complaints(kernel_backend, QR, a, batch, HARD))
+
+
+@pytest.mark.parametrize("regime", ["one block", "several blocks", "streaming"])
+def test_narrow_panels(dtype, regime):
+    rows, batch = narrow_panel_regimes(dtype, "cpu")[regime]
+    shape = (rows, 5 if regime == "streaming" else 35)
+    with SMALL_CARD.activated() as backend:
+        assert_no(repeated_complaints(backend, QR, QR.matrices(HARD, shape, dtype), batch, HARD))
+        faults = [(0, (rows - 1, 2), np.nan, 1)]
+        assert_no(plant(backend, QR, QR.random(2, (rows, 5), dtype), faults))
+
+
+def test_heights_from_one_block_to_beyond_a_cluster(kernel_backend, dtype):
+    """On the way the panel is cut into two parts, and then four."""
+    heights = np.geomspace(270, 20 * panel_block_rows(dtype), 24).astype(int).tolist()
+    for rows in sample(kernel_backend, heights, 1, dtype):
+        shape = (rows, 19 if kernel_backend.emulated else 131)
+        names = sample(kernel_backend, ["extreme_columns", "singular"], 1, dtype)
+        assert_no(kernel_backend.complaints(QR, QR.matrices(names, shape, dtype), names))
+
+
+def test_a_large_batch_takes_a_panel_by_halves(kernel_backend, dtype):
+    a = QR.matrices(
+        ["random"], (panel_block_rows(dtype) // 2, 70 if dtype[-1] == "8" else 120), dtype
+    )
+    assert_no(
+        repeated_complaints(kernel_backend, GEQRF, a, multiprocessors(kernel_backend.device) + 1)
+    )
+
+
+def test_both_thread_orders_give_the_same_bits(dtype):
+    for shape in [(261, 37), (panel_regimes(dtype, "cpu")["cluster"][0], 21), (300, 3)]:
+        operands, results = QR.random(1, shape, dtype), []
+        for name in ("emulator", "emulator_reversed"):
+            with BACKENDS[name].activated() as backend:
+                results.append(backend.run(QR, *operands))
+        assert_same_bits(*results, shape)
+
+
+def cancelling(shape, dtype):
+    """Matrices in which a combination of adjacent columns is far shorter than its terms."""
+    rng, (i, j) = np.random.default_rng(0), np.indices(shape)
+    g = rng.normal(size=shape) + 1j * rng.normal(size=shape)
+    g = g if np.dtype(dtype).kind == "c" else g.real
+    info = np.finfo(dtype)
+    return {
+        "random walk": g.cumsum(1),
+        "smooth": g.cumsum(1).cumsum(1).cumsum(1),
+        "Gaussian kernel": np.exp(-((i / 3 - j / 2) ** 2) / 4),
+        "exponential kernel": np.exp(-abs(i * shape[1] / shape[0] - j) / 30),
+        "graded walk": g.cumsum(1)
+        * info.tiny ** (0.7 * (j % 3 == 1))
+        * 10.0 ** (-6 * i / shape[0]),
+        "walk with a zero column": g.cumsum(1) * (j % 7 != 3),
+        "pairs": g[i, j - j % 2],
+        "nearly pairs": g[i, j - j % 2] + info.eps**0.5 * g,
+        "ones": np.ones(shape),
+        "Hilbert": 1 / (i + j + 1),
+        "Vandermonde": (i / shape[0]) ** j,
+        # The tails cancel beside large pivots, so that a Gram matrix may take them for zero.
+        "parallel tails": (i == j) * 30 + (i <= j) * 30 + g[:, :1] + info.eps**0.55 * g,
+        "block diagonal": g * (i // 3 == j // 3),
+        # Every other pivot is so small beside its column that its tail's squares underflow.
+        "tiny pivots": np.where(
+            (j % 2 == 1) & (i >= j), info.tiny**0.75 * g, g * (i <= j + 20 * (j % 2 == 0))
+        ),
+    }
+
+
+@pytest.mark.parametrize("rows", [261, 1100])
+def test_columns_that_cancel(kernel_backend, dtype, rows):
+    cols = 40 if kernel_backend.emulated else 200
+    matrices = cancelling((rows, cols), dtype)
+    names = sample(kernel_backend, matrices, len(matrices) if rows < 1000 else 2, dtype)
+    a = np.stack([matrices[name] for name in names]).astype(dtype)
+    assert_no(kernel_backend.complaints(QR, a, names))
