@@ -36,6 +36,23 @@ def test_narrow_panels(dtype, regime):
         assert_no(plant(backend, QR, QR.random(2, (rows, 5), dtype), faults))
 
 
+def test_both_sides_of_each_change_of_narrow_panel(dtype):
+    """The second panel is 32 rows shorter, so one matrix meets both sides."""
+    block = panel_block_rows(dtype)
+    with SMALL_CARD.activated() as backend:
+        sides = [block + 32, block + 1, block * multiprocessors(backend.device) + 32]
+        for rows in sample(backend, sides, 1, dtype):
+            assert_no(
+                repeated_complaints(backend, QR, QR.matrices(["random"], (rows, 34), dtype), 2)
+            )
+
+
+def test_a_non_finite_entry_in_a_cluster_fails_only_its_matrix(kernel_backend, dtype):
+    rows, batch = panel_regimes(dtype, kernel_backend.device)["cluster"]
+    faults = [(0, (rows - 1, 2), np.nan, 1)]
+    assert_no(plant(kernel_backend, QR, QR.random(batch, (rows, 21), dtype), faults))
+
+
 def test_heights_from_one_block_to_beyond_a_cluster(kernel_backend, dtype):
     """On the way the panel is cut into two parts, and then four."""
     heights = np.geomspace(270, 20 * panel_block_rows(dtype), 24).astype(int).tolist()
@@ -46,16 +63,16 @@ def test_heights_from_one_block_to_beyond_a_cluster(kernel_backend, dtype):
 
 
 def test_a_large_batch_takes_a_panel_by_halves(kernel_backend, dtype):
-    a = QR.matrices(
-        ["random"], (panel_block_rows(dtype) // 2, 70 if dtype[-1] == "8" else 120), dtype
-    )
-    assert_no(
-        repeated_complaints(kernel_backend, GEQRF, a, multiprocessors(kernel_backend.device) + 1)
-    )
+    shape = (panel_block_rows(dtype) // 2, 70 if dtype == "complex128" else 120)
+    a, batch = QR.matrices(["random"], shape, dtype), multiprocessors(kernel_backend.device) + 1
+    assert_no(repeated_complaints(kernel_backend, GEQRF, a, batch))
 
 
 def test_both_thread_orders_give_the_same_bits(dtype):
-    for shape in [(261, 37), (panel_regimes(dtype, "cpu")["cluster"][0], 21), (300, 3)]:
+    wide = [(261, 37), (panel_regimes(dtype, "cpu")["cluster"][0], 21)]
+    # Three columns take a narrow panel on any card.
+    narrow = [(rows, 3) for rows, _ in narrow_panel_regimes(dtype, "cpu").values()]
+    for shape in [*wide, (300, 3), *narrow]:
         operands, results = QR.random(1, shape, dtype), []
         for name in ("emulator", "emulator_reversed"):
             with BACKENDS[name].activated() as backend:
