@@ -72,6 +72,7 @@ struct Call {
 // Where a call's arrays lie. An array that the call does not have is null.
 struct Addresses {
   std::span<void* const> operands, results;
+  void* const* table = nullptr;  // see Footprint
 
   const void* operand(std::size_t i) const { return i < operands.size() ? operands[i] : nullptr; }
 

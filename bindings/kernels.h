@@ -15,6 +15,9 @@ struct Footprint {
   std::optional<std::size_t> in_place;  // the result that may be the operand, if it has that size
   // Beyond it the operand is not read, and all entries of the first result are equal.
   Triangle triangle = Triangle::kFull;
+  // From this order the kernel takes a table on the device, which has the address of each operand
+  // and then of each first result. Those need no copies.
+  std::int64_t least_order_of_table = INT64_MAX;
 };
 
 struct Kernel {

@@ -162,6 +162,11 @@ bool ListSchedule::can_join(const Batch& batch, const Kind& kind) const {
          batch.wasted + kind.count * (cube(order) - cube(n)) <= kCubesForEachColumn * order;
 }
 
+bool ListSchedule::has_table(const Batch& batch) const {
+  return batch.count > 1 && !batch.is_padded() &&
+         rows(batch.kind().operand) >= footprint_.least_order_of_table;
+}
+
 std::size_t ListSchedule::gathered_into(const Kind& kind) const {
   const auto result = footprint_.in_place;
   return result && kind.results[*result].shape == kind.operand.shape ? *result + 1 : 0;
@@ -174,11 +179,12 @@ ListSchedule::Layout ListSchedule::layout(const Batch& batch, bool stacked_resul
   };
   const Kind& kind = batch.kind();
   for (std::size_t i = 0; i <= kind.results.size(); ++i) {
-    const bool stays = batch.count == 1 ||
+    const bool stays = batch.count == 1 || (i < 2 && has_table(batch)) ||
                        (i > 0 ? stacked_results && !batch.is_padded() : gathered_into(kind) > 0);
     found.arrays.push_back(stays ? std::nullopt : std::optional(take(bytes_of(array_of(kind, i)))));
   }
   found.kept = take(batch.is_padded() ? rows(kind.operand) * sizeof(std::int32_t) : 0);
+  found.table = take(has_table(batch) ? 2 * sizeof(void*) : 0);
   found.workspace = take(batch.workspace_per_matrix);
   return found;
 }
@@ -222,12 +228,18 @@ void ListSchedule::run(const Batch& batch, char* memory, Stream stream) const {
 
   const Dtype type = dtype(kind.operand);
   stacks[0].triangle = stacks[1].triangle = footprint_.triangle;
-  if (batch.count > 1) {
+  void** const table = has_table(batch) ? reinterpret_cast<void**>(memory + places.table) : nullptr;
+  if (table) {
+    std::vector<Window> both = items(0);
+    std::ranges::copy(items(1), std::back_inserter(both));
+    tabulate(table, both, stream);
+  } else if (batch.count > 1) {
     stacks[0].data = addresses[0] = addresses[gathered_into(kind)];
     gather(stacks[0], items(0), call_.padding == Padding::kIdentity ? &type : nullptr, stream);
   }
   const std::span<void* const> all(addresses);
-  kernel_.run(batch_call(kind, batch.count, batch.is_padded()), {all.first(1), all.subspan(1)},
+  kernel_.run(batch_call(kind, batch.count, batch.is_padded()),
+              {all.first(1), all.subspan(1), table},
               {memory + places.workspace, batch.count * batch.workspace_per_matrix}, stream);
 
   auto* const kept = reinterpret_cast<std::int32_t*>(memory + places.kept);

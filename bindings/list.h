@@ -62,11 +62,12 @@ class ListSchedule {
   // Where a batch's arrays lie in its workspace. Those that need no copy have no place.
   struct Layout {
     std::vector<std::optional<std::size_t>> arrays;  // the operand, then the results
-    std::size_t kept, workspace, bytes;
+    std::size_t kept, table, workspace, bytes;
   };
 
   Call batch_call(const Kind& kind, std::int64_t count, bool padded) const;
   bool can_join(const Batch& batch, const Kind& kind) const;
+  bool has_table(const Batch& batch) const;
   // The array that holds a batch's operands: their own, or a result's.
   std::size_t gathered_into(const Kind& kind) const;
   Layout layout(const Batch& batch, bool stacked_results) const;

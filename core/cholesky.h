@@ -21,6 +21,10 @@ struct Cholesky {
     const void* a;       // [batch, n, n]
     void* factor;        // [batch, n, n]; may be `a`
     std::int32_t* info;  // [batch], optional
+    // [2, batch], optional: where each matrix of `a` and of `factor` lies, in place of those two.
+    // Only on a GPU, from this order, and with neither `column_major` nor `partial`.
+    void* const* table = nullptr;
+    static constexpr std::int64_t kLeastOrderOfTable = 225;
   };
 };
 

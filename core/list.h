@@ -38,6 +38,9 @@ struct Stack : Window {
 void gather(const Stack&, std::span<const Window> items, const Dtype* identity, Stream);
 void scatter(const Stack&, std::span<const Window> items, Stream);
 
+// Writes the items' addresses to a table on the device.
+void tabulate(void** table, std::span<const Window> items, Stream);
+
 // Of a stack of padded results, lists first the vectors that belong to each square item, in order.
 // With `rows` = 1 the stack has real eigenvalues, and those nearest to zero are the padding's.
 void find_own_vectors(const Stack&, bool in_rows, std::span<const Window> items, std::int32_t* kept,

@@ -15,13 +15,13 @@ auto cholesky(const Call& call, const Addresses& at) {
   return std::pair(
       Cholesky{dtype(a), precision(call), call.batch, rows(a), call.option("upper") != 0,
                is_set(call, "symmetrize"), is_set(call, "column_major"), partial},
-      Cholesky::Buffers{at.operand(0), at.result(0), at.result<std::int32_t>(1)});
+      Cholesky::Buffers{at.operand(0), at.result(0), at.result<std::int32_t>(1), at.table});
 }
 
 Footprint footprint(const Call& call) {
   const Cholesky p = cholesky(call, {}).first;
   if (p.symmetrize || p.column_major || p.partial) return {};
-  return {0, p.upper ? Triangle::kUpper : Triangle::kLower};
+  return {0, p.upper ? Triangle::kUpper : Triangle::kLower, Cholesky::Buffers::kLeastOrderOfTable};
 }
 
 const Registration<cholesky> kCholesky("cholesky", footprint);

@@ -88,8 +88,8 @@ template <class T, int kSize, int kLanes, int kBlockThreads = 128>
 constexpr Route<Cholesky> register_route() {
   return {"registers", kSize, kSize, [](const Task<Cholesky>& task, Stream stream) {
             using Team = cuda::Team<kLanes, kBlockThreads>;
-            Grid grid = Chunk<Team, PackedTriangle<T, kSize>>::grid(task.batch);
-            grid.start = Start::kEarly;
+            const Grid grid =
+                Chunk<Team, PackedTriangle<T, kSize>>::grid(task.batch, Start::kEarly);
             launch<cholesky_in_registers<T, kSize, Team>>(grid, stream, task);
           }};
 }

@@ -43,6 +43,8 @@ inline bool hopper_and_few(const Cholesky& p, const Device& device) {
   return hopper(p, device) && p.batch <= device.multiprocessors;
 }
 
+static_assert(Cholesky::Buffers::kLeastOrderOfTable > 224, "only tiles read a table");
+
 // Wider scalars need more lanes to keep a matrix in registers. Each last route fits in 99 KB.
 template <class T>
 constexpr auto table() {

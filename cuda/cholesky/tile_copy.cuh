@@ -39,6 +39,7 @@ class TileCopy {
       return SharedStorage::sync_epilogue();
     }
     for_own_columns([&]<class V>(int col, V) { store_column<V>(factor, col); });
+    sync_warp();  // Another matrix of a table may give the lanes other columns.
   }
 
  private:
@@ -57,11 +58,11 @@ class TileCopy {
   }
 
   // Calls visit(col, vector) for one column of packs, or if the rows are not aligned for four of
-  // entries. The choice is the same for all jobs.
+  // entries.
   template <class Visit>
   JAXLINALG_INLINE void for_own_columns(Visit visit) const {
-    const auto starts = reinterpret_cast<std::uintptr_t>(task_.buffers.a) |
-                        reinterpret_cast<std::uintptr_t>(task_.buffers.factor);
+    const auto starts = reinterpret_cast<std::uintptr_t>(task_.input<float>(job_.matrix)) |
+                        reinterpret_cast<std::uintptr_t>(task_.output<float>(job_.matrix));
     const int lane = threadIdx.x % kWarp;
     if ((starts | task_.n * sizeof(float)) % 16 == 0) return visit(4 * lane, Pack<float>{});
 #pragma unroll 1

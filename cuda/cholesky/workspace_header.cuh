@@ -43,11 +43,13 @@ struct TiledTask : Task<Cholesky> {
 
   template <class T>
   JAXLINALG_INLINE const T* input(int matrix) const {
+    if (buffers.table) return static_cast<const T*>(buffers.table[matrix]);
     return static_cast<const T*>(buffers.a) + matrix * n * n;
   }
 
   template <class T>
   JAXLINALG_INLINE T* output(int matrix) const {
+    if (buffers.table) return static_cast<T*>(buffers.table[batch + matrix]);
     return static_cast<T*>(buffers.factor) + matrix * n * n;
   }
 };

@@ -77,12 +77,45 @@ __device__ __forceinline__ void ldmatrix_x4(const unsigned* address, unsigned& f
                : "memory");
 }
 
-// Rounds two floats to a pair of halves, and leaves in each what rounding took from it.
-__device__ __forceinline__ unsigned take_halves(float& first, float& second) {
+// ldmatrix_x4, with each array read as an 8 x 8 matrix of 16-bit numbers, and transposed. Lane
+// l passes the address of row l % 8 of matrix l / 8. Lane 4g + t gets rows 2t and 2t + 1 of column
+// g.
+__device__ __forceinline__ void ldmatrix_x4_trans(const unsigned* address, unsigned& first,
+                                                  unsigned& second, unsigned& third,
+                                                  unsigned& fourth) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(first), "=r"(second), "=r"(third), "=r"(fourth)
+               : "r"(static_cast<unsigned>(__cvta_generic_to_shared(address)))
+               : "memory");
+}
+
+// Rounds two floats to a pair of halves, the first in the word's low half.
+__device__ __forceinline__ unsigned pack_halves(float first, float second) {
   const __half2 halves = __floats2half2_rn(first, second);
-  first -= __low2float(halves);
-  second -= __high2float(halves);
   return *reinterpret_cast<const unsigned*>(&halves);
+}
+
+__device__ __forceinline__ float first_half(unsigned word) {
+  return __low2float(*reinterpret_cast<const __half2*>(&word));
+}
+
+__device__ __forceinline__ float second_half(unsigned word) {
+  return __high2float(*reinterpret_cast<const __half2*>(&word));
+}
+
+// Both of them. They are not hoisted out of a loop, where they would take twice the registers.
+__device__ __forceinline__ void unpack_halves(unsigned word, float& first, float& second) {
+  asm volatile("{.reg .f16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b;}"
+               : "=f"(first), "=f"(second)
+               : "r"(word));
+}
+
+// `pack_halves`, which also leaves in each float what rounding took from it.
+__device__ __forceinline__ unsigned take_halves(float& first, float& second) {
+  const unsigned word = pack_halves(first, second);
+  first -= first_half(word);
+  second -= second_half(word);
+  return word;
 }
 
 }  // namespace jaxlinalg::cuda

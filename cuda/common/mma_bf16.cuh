@@ -19,18 +19,6 @@ __device__ __forceinline__ void mma_bf16(float (&c)[4], const unsigned* top, con
       : "r"(top[0]), "r"(bottom[0]), "r"(top[1]), "r"(bottom[1]), "r"(right[0]), "r"(right[1]));
 }
 
-// ldmatrix_x4, with each array read as an 8 x 8 matrix of 16-bit numbers, and transposed. Lane
-// l passes the address of row l % 8 of matrix l / 8. Lane 4g + t gets rows 2t and 2t + 1 of column
-// g.
-__device__ __forceinline__ void ldmatrix_x4_trans(const unsigned* address, unsigned& first,
-                                                  unsigned& second, unsigned& third,
-                                                  unsigned& fourth) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
-               : "=r"(first), "=r"(second), "=r"(third), "=r"(fourth)
-               : "r"(static_cast<unsigned>(__cvta_generic_to_shared(address)))
-               : "memory");
-}
-
 // Rounds two floats to a word, to nearest even.
 __device__ __forceinline__ unsigned pack_bf16(float first, float second) {
   unsigned word;

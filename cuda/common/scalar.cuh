@@ -265,4 +265,29 @@ JAXLINALG_INLINE void store_packs(T* target, const T (&entries)[kCount]) {
   }
 }
 
+// The sum of `count` vectors that lie `stride` entries apart. Four loads overlap.
+template <int kSize, class T>
+JAXLINALG_INLINE Vector<T, kSize> sum_vectors(const T* first, int stride, int count) {
+  using Part = Vector<T, kSize>;
+  Part total = {};
+#pragma unroll 1
+  for (; count > 0; count -= 4, first += 4 * stride) {
+    Part parts[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      parts[i] = i < count ? *reinterpret_cast<const Part*>(first + i * stride) : Part{};
+#pragma unroll
+    for (int e = 0; e < kSize; ++e) {
+      total.at[e] =
+          total.at[e] + ((parts[0].at[e] + parts[1].at[e]) + (parts[2].at[e] + parts[3].at[e]));
+    }
+  }
+  return total;
+}
+
+template <class T>
+JAXLINALG_INLINE Pack<T> sum_packs(const T* first, int stride, int count) {
+  return sum_vectors<Pack<T>::kSize>(first, stride, count);
+}
+
 }  // namespace jaxlinalg::cuda

@@ -60,9 +60,9 @@ struct Chunk {
   static constexpr int kStride =
       Team::kPerBlock == 1 ? sizeof(Slot) : (ceil_div(sizeof(Slot), kUnit) | 1) * kUnit;
 
-  static Grid grid(std::int64_t batch) {
+  static Grid grid(std::int64_t batch, Start start = Start::kInTurn) {
     return {(batch + Team::kPerBlock - 1) / Team::kPerBlock, Team::kBlockThreads,
-            kStride * Team::kPerBlock};
+            kStride * Team::kPerBlock, start};
   }
 
   std::int64_t first;

@@ -52,6 +52,13 @@ struct Tuning {
     struct {
       int tile, streamed_tile, fixed;
     } cyclic;
+    // The same with a float16 image: for each of a block's tiles, and for the rest of a step.
+    struct {
+      int tile, streamed_tile, fixed, per_block;
+      int least_entries_each;    // of a batch that gains from it
+      int most_multiprocessors;  // for each of its matrices, which gets only one cluster
+      int last_order;            // up to which float32 is as fast
+    } half;
   } eigh;
 
   // The cycles of a reflector on a grid of blocks: apart from its pass, and for an exchange. Then

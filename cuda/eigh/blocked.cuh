@@ -1,11 +1,12 @@
 // eigh at any size: reduction, divide and conquer, and the back-transform by blocks of reflectors.
 //
-// precision="fast" changes nothing. Single products save under 3%, and break its bound on
-// orthogonality.
+// precision="fast" changes only the reduction. Single products after it would save under 3%, and
+// break the bound on orthogonality.
 #pragma once
 
 #include "cuda/common/mirror.cuh"
 #include "cuda/common/nvtx.h"
+#include "cuda/eigh/half_reduction.cuh"
 #include "cuda/eigh/passes.cuh"
 #include "cuda/eigh/reduction.cuh"
 #include "cuda/eigh/routes.h"
@@ -14,9 +15,10 @@
 
 namespace jaxlinalg::cuda::eigh {
 
-// `Reducer` is Reduction or TwoStageReduction.
+// `Reducer` is Reduction, HalfReduction or TwoStageReduction.
 template <class T, class Reducer>
 class BlockedEigh {
+  using Status = tridiagonal::Status<Real<T>>;
   static constexpr int kBand = Reducer::kBand;
   static constexpr bool kTwoStages = kBand > 1;
 
@@ -25,13 +27,13 @@ class BlockedEigh {
       : p_(problem),
         n_(static_cast<int>(problem.n)),
         allocator_(workspace, problem.batch),
-        status_{allocator_.take<int>(1, EighStatus<T>::kWords)},
+        status_{allocator_.take<int>(1, Status::kWords), target(n_)},
         reduction_(p_.batch, n_, allocator_),
         solver_(p_.batch, n_, p_.vectors, reduction_.diagonal, reduction_.off_diagonal, status_,
                 allocator_) {}
 
   std::size_t workspace_per_matrix() const {
-    if constexpr (kTwoStages)
+    if constexpr (requires { reduction_.reach_per_matrix; })
       return larger(allocator_.bytes_per_matrix(), reduction_.reach_per_matrix);
     return allocator_.bytes_per_matrix();
   }
@@ -42,8 +44,8 @@ class BlockedEigh {
     const std::int64_t padded = reduction_.a.batch_stride / reduction_.a.stride;
     NvtxRange phase("scaling");
     elementwise(p_.batch, 1, status_.kWords, SetDiagonal<int>{status_.words}, stream);
-    elementwise(p_.batch, n_, n_,
-                tridiagonal::Measure<LowerTriangle<T>, EighStatus<T>>{input, status_}, stream);
+    elementwise(p_.batch, n_, n_, tridiagonal::Measure<LowerTriangle<T>, Real<T>>{input, status_},
+                stream);
     elementwise(p_.batch, padded, padded, ScaleTriangle<T>{input, reduction_.a, status_}, stream);
 
     if constexpr (kTwoStages) {
@@ -58,7 +60,8 @@ class BlockedEigh {
 
     phase.next("divide and conquer");
     const auto vectors = Matrices<T>::compact(buffers.vectors, n_, n_);
-    solver_.solve(buffers.values, vectors, buffers.info, stream);
+    const tridiagonal::Reflectors<T> q{reduction_.a, reduction_.tau, kBand};
+    solver_.solve(q, buffers.values, vectors, buffers.info, stream);
     if (!p_.vectors) return;
 
     if constexpr (kTwoStages) {
@@ -66,18 +69,24 @@ class BlockedEigh {
       householder::multiply_by_sweeps(p_.batch, reduction_.sweeps, vectors, n_, stream);
     }
     phase.next("back-transform");
-    solver_.back_transform(reduction_.a, reduction_.tau, kBand, vectors, stream);
+    solver_.back_transform(q, vectors, stream);
     elementwise(p_.batch, n_, n_, FillNan<T>{vectors, status_.failed()}, stream);
     if (p_.column_major) mirror_in_place<Mirror::kTranspose>(p_.batch, n_, vectors, stream);
   }
 
  private:
+  // The exponent of the largest entry, once scaled.
+  static int target(int n) {
+    if constexpr (std::is_same_v<Reducer, HalfReduction>) return HalfPanels::largest_exponent(n);
+    return Exponent<Real<T>>::kBias / 3 - 26;  // Leaves room for the reduction's cubes.
+  }
+
   const Eigh p_;
   const int n_;
   BumpAllocator allocator_;
-  const EighStatus<T> status_;
+  const Status status_;
   const Reducer reduction_;
-  const tridiagonal::ReducedProblem<T, EighStatus<T>, tridiagonal::Spectrum::kEigenvalues> solver_;
+  const tridiagonal::ReducedProblem<T, tridiagonal::Spectrum::kEigenvalues> solver_;
 };
 
 }  // namespace jaxlinalg::cuda::eigh

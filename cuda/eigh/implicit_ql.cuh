@@ -87,8 +87,8 @@ template <class T, int kSize, int kLanes, int kBlocks = 1>
 constexpr Route<Eigh> ql_route() {
   return {"implicit QL", kSize, kSize, [](const Task<Eigh>& task, Stream stream) {
             using Tiling = cuda::Tiling<kSize, kSize, kLanes, 1, kBlocks>;
-            Grid grid = Chunk<typename Tiling::Team, QlSlot<T, Tiling>>::grid(task.batch);
-            grid.start = Start::kEarly;
+            const Grid grid =
+                Chunk<typename Tiling::Team, QlSlot<T, Tiling>>::grid(task.batch, Start::kEarly);
             if (task.vectors) {
               launch<eigh_by_ql<T, Tiling, true>>(grid, stream, task);
             } else {

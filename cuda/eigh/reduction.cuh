@@ -49,12 +49,13 @@ class Reduction {
     partials_ = allocator.take<T>(tiles + 1, padded);
   }
 
-  // `arrivals` is a counter for each matrix, zero at first.
-  void run(Matrices<int> arrivals, Stream stream) const {
-    int k = 0;
+  // `arrivals` is a counter for each matrix, zero at first. Whole tiles before column `first` may
+  // have been reduced already.
+  void run(Matrices<int> arrivals, Stream stream, int first = 0) const {
+    int k = first;
     while (n_ - k > kLargestSquare && cycles_on_chip(n_ - k) > panel_cycles(n_ - k))
       k += kHermitianTile;
-    reduce_panels(k, arrivals, stream);
+    reduce_panels(first, k, arrivals, stream);
     k = reduce_on_chip(k, stream);
 
     if constexpr (sizeof(T) == 4) {
@@ -66,16 +67,16 @@ class Reduction {
     }
   }
 
+  Remainder<T> remainder(int k, int steps) const {
+    return {
+        n_ - k, steps, a.from(k, k), tau.from(0, k), diagonal.from(0, k), off_diagonal.from(0, k)};
+  }
+
  private:
   // A thread then holds up to 144 words of it.
   static constexpr int kLargestSquare = sizeof(T) == 4 ? 192 : sizeof(T) == 8 ? 128 : 96;
 
   int steps_to(int size, int k) const { return round_up(larger(n_ - k - size, 0), kHermitianTile); }
-
-  Remainder<T> remainder(int k, int steps) const {
-    return {
-        n_ - k, steps, a.from(k, k), tau.from(0, k), diagonal.from(0, k), off_diagonal.from(0, k)};
-  }
 
   std::int64_t cycles_on_chip(int size) const {
     return std::min({Resident(batch_, size, current_device()).cycles,
@@ -127,9 +128,9 @@ class Reduction {
            larger<std::int64_t>(0, bytes - model.cache_bytes) / model.uncached_bytes_per_cycle;
   }
 
-  void reduce_panels(int columns, Matrices<int> arrivals, Stream stream) const {
+  void reduce_panels(int first, int end, Matrices<int> arrivals, Stream stream) const {
     int earlier_arrivals = 0;
-    for (int k = 0; k < columns; k += kReductionPanel) {
+    for (int k = first; k < end; k += kReductionPanel) {
       const int corner = k / kHermitianTile * kHermitianTile;
       Panel panel{n_ - corner,
                   k - corner,

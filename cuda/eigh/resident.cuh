@@ -103,8 +103,8 @@ constexpr Route<Eigh> resident_route(const char* name = "divide and conquer") {
   return {name, kSize, kSize,
           [](const Task<Eigh>& task, Stream stream) {
             using Tiling = cuda::Tiling<kSize, kSize, kRowLanes, kColGroups, kBlocks>;
-            Grid grid = Chunk<typename Tiling::Team, ResidentSlot<T, Tiling>>::grid(task.batch);
-            grid.start = Start::kEarly;
+            const Grid grid = Chunk<typename Tiling::Team, ResidentSlot<T, Tiling>>::grid(
+                task.batch, Start::kEarly);
             launch<eigh_resident<T, Tiling>>(grid, stream, task);
           },
           [](const Eigh&) {

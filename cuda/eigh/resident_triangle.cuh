@@ -14,24 +14,6 @@ namespace jaxlinalg::cuda::eigh {
 template <class T>
 constexpr int kResidentTile = sizeof(T) == 4 ? 32 : 16;
 
-// The sum of `count` packs that lie `stride` entries apart. Four loads overlap.
-template <class T>
-JAXLINALG_INLINE Pack<T> sum_packs(const T* first, int stride, int count) {
-  Pack<T> total = {};
-#pragma unroll 1
-  for (; count > 0; count -= 4, first += 4 * stride) {
-    Pack<T> parts[4];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) parts[i] = i < count ? load_pack(first + i * stride) : Pack<T>{};
-#pragma unroll
-    for (int e = 0; e < Pack<T>::kSize; ++e) {
-      total.at[e] =
-          total.at[e] + ((parts[0].at[e] + parts[1].at[e]) + (parts[2].at[e] + parts[3].at[e]));
-    }
-  }
-  return total;
-}
-
 // A warp has kHeld tiles in its registers, and any others in shared memory.
 template <class T, int kWarps, int kHeld>
 class ResidentTriangle {
@@ -48,7 +30,7 @@ class ResidentTriangle {
 
   // Shared memory holds the images, then the sums, then their slots.
   static constexpr std::size_t shared_bytes(TilePartition partition) {
-    return images(partition) * sizeof(Image) + sums(partition) * sizeof(Sums) +
+    return images(partition) * sizeof(Image) + SumSlots::most(partition, kWarps) * sizeof(Sums) +
            partition.side * sizeof(SumSlots);
   }
 
@@ -61,7 +43,7 @@ class ResidentTriangle {
         first_strip_(partition.strip_of(first_)),
         images_(static_cast<Image*>(memory) + warp_ * larger(partition.each - kHeld, 0)),
         sums_(reinterpret_cast<Sums*>(static_cast<Image*>(memory) + images(partition))),
-        slots_(reinterpret_cast<SumSlots*>(sums_ + sums(partition))) {}
+        slots_(reinterpret_cast<SumSlots*>(sums_ + SumSlots::most(partition, kWarps))) {}
 
   // A barrier must follow.
   JAXLINALG_INLINE void load(const T* a, int stride) {
@@ -73,14 +55,7 @@ class ResidentTriangle {
         copy_async(&own, stored);
       }
     });
-    const int down = threadIdx.x,
-              stop = smaller(begin_ + kWarps * partition_.each, partition_.count());
-    if (down < partition_.side) slots_[down] = SumSlots::of(partition_, begin_, stop, down);
-    sync_block();
-    int before = 1;  // Slot 0 stands for none.
-    for (int i = 0; i < down && down < partition_.side; ++i) before += slots_[i].end;
-    sync_block();
-    if (down < partition_.side) slots_[down] = slots_[down].shifted(before);
+    SumSlots::assign(slots_, partition_, begin_, kWarps);
     wait_for_copies();
   }
 
@@ -197,9 +172,6 @@ class ResidentTriangle {
  private:
   __host__ __device__ static constexpr int images(TilePartition partition) {
     return kWarps * larger(partition.each - kHeld, 0);
-  }
-  __host__ __device__ static constexpr int sums(TilePartition partition) {
-    return 1 + kWarps * partition.each + kWarps + partition.side;
   }
 
   // Half the warps begin with shared memory, which evens out the load on it.

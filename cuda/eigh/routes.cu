@@ -50,6 +50,33 @@ constexpr Route<Eigh> two_stage_route() {
   return route;
 }
 
+constexpr const char* kHalf = "float16 image";
+
+// The roundings grow as the root of the order, and the bound of precision="fast" as the order.
+// Eigenvalues alone have no such bound.
+inline bool may_round(const Eigh& p) {
+  return p.precision == Precision::kFast && p.vectors && p.n >= 640 &&
+         p.n <= HalfPanels::kLargestOrder;
+}
+
+// It gains where the float32 triangles would take several turns of the card.
+inline bool fast_and_many(const Eigh& p, const Device& device) {
+  const auto& limits = device.tuning->eigh.half;
+  return may_round(p) && device.has_clusters && device.shared_bytes >= card_of(90).shared_bytes &&
+         p.batch * p.n * p.n >= std::int64_t{limits.least_entries_each} * device.multiprocessors &&
+         p.batch * limits.most_multiprocessors >= device.multiprocessors;
+}
+
+template <class T>
+constexpr Route<Eigh> half_route() {
+  Route<Eigh> route = planned_route<Eigh, BlockedEigh<T, HalfReduction>>(kHalf).when(fast_and_many);
+  route.workspace_per_matrix = [](const Eigh& p) -> std::size_t {
+    if (!may_round(p) && !is_preferred(kHalf)) return 0;
+    return BlockedEigh<T, HalfReduction>(p, nullptr).workspace_per_matrix();
+  };
+  return route;
+}
+
 // ql_route<T, size, lanes, blocks> and resident_route<T, size, row lanes, column groups, blocks>
 template <class T>
 constexpr auto table() {
@@ -65,6 +92,7 @@ constexpr auto table() {
         resident_route<T, 64, 4, 16, 8>(),
         resident_route<T, 128, 8, 32, 2>(),
         two_stage_route<T>(),
+        half_route<T>(),
         planned_route<Eigh, BlockedEigh<T, Reduction<T>>>("blocked"),
     };
   } else if constexpr (sizeof(T) == 8) {

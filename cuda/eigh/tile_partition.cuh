@@ -32,6 +32,23 @@ struct alignas(8) SumSlots {
   short begin, end;
   short of_tile, of_warp;  // plus the tile's strip, and plus the warp
 
+  // How many slots a block of so many warps needs. Slot 0 stands for none.
+  __host__ __device__ static constexpr int most(TilePartition partition, int warps) {
+    return 1 + warps * partition.each + warps + partition.side;
+  }
+
+  // For each row of tiles, by the block whose first tile is `first`. A barrier must follow.
+  JAXLINALG_INLINE static void assign(SumSlots* slots, TilePartition partition, int first,
+                                      int warps) {
+    const int down = threadIdx.x, stop = smaller(first + warps * partition.each, partition.count());
+    if (down < partition.side) slots[down] = of(partition, first, stop, down);
+    sync_block();
+    int before = 1;
+    for (int i = 0; i < down && down < partition.side; ++i) before += slots[i].end;
+    sync_block();
+    if (down < partition.side) slots[down] = slots[down].shifted(before);
+  }
+
   // As if they began at zero, for the block that has the tiles from `first` to before `stop`.
   JAXLINALG_INLINE static SumSlots of(TilePartition partition, int first, int stop, int down) {
     if (first >= stop) return {};

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "cuda/common/lanes.cuh"
-#include "cuda/common/mma_bf16.cuh"
+#include "cuda/common/mma.cuh"
 #include "cuda/common/scaling.cuh"
 #include "cuda/householder/panel_chunk.cuh"
 

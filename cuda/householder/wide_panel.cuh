@@ -105,9 +105,7 @@ class WidePanel {
       sync_block();
       if (warp_ == 0) {
         await_gram(round);
-        if (tried)
-          find_reflectors(round, window, done - window,
-                          done == window && passes < Conditioning::kMostPasses);
+        if (tried) find_reflectors(round, window, done - window, passes);
       } else if (warp_ % 4 != 0 && has_rest && tried) {
         share_sums(tries, window);
       }
@@ -185,23 +183,6 @@ class WidePanel {
     }
   }
 
-  // The sum of `count` packs that lie `step` apart.
-  JAXLINALG_INLINE static Pack<T> total(const Pack<T>* first, int count, int step) {
-    Pack<T> sum = {};
-#pragma unroll 1
-    for (; count > 0; count -= 4, first += 4 * step) {
-      Pack<T> more[4] = {};
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        if (i < count) more[i] = first[i * step];
-      }
-#pragma unroll
-      for (int e = 0; e < kPack; ++e)
-        sum.at[e] = sum.at[e] + ((more[0].at[e] + more[1].at[e]) + (more[2].at[e] + more[3].at[e]));
-    }
-    return sum;
-  }
-
   // Every block gets every block's part, and the window's top. Four lanes see to each pack.
   JAXLINALG_INLINE void share_gram(int round, int window) const {
     // Four warps at a time, until they have a run of rows each.
@@ -219,7 +200,8 @@ class WidePanel {
       const int index = item / kWindow % kPacks, col = item % kWindow, quarter = lane() / 8;
       Pack<T> pack;
       if (start < kSquarePacks) {
-        pack = total(&shared().gram_parts[quarter][index][col], fours, 4 * kSquarePacks);
+        pack =
+            sum_packs(shared().gram_parts[quarter][index][col].at, 4 * kSquarePacks * kPack, fours);
 #pragma unroll
         for (T& entry : pack.at) {
           entry = entry + shuffle_xor(entry, 8);
@@ -246,9 +228,13 @@ class WidePanel {
     arrived.wait(round >> 1);
   }
 
-  JAXLINALG_INLINE void find_reflectors(int round, int window, int first, bool may_refuse) const {
+  // Once a window has been conditioned, a further pass costs less than the rounds that it spares.
+  JAXLINALG_INLINE void find_reflectors(int round, int window, int first, int passes) const {
+    const int tolerated = first > 0 || passes == Conditioning::kMostPasses ? kWindow
+                          : passes == 0                                    ? kWindow / 2
+                                                                           : 1;
     WindowFactorization<T>(first, gram_inbox(round), p_.blocks)
-        .run(smaller(p_.cols - window, kWindow), window + kWindow < p_.rows, may_refuse,
+        .run(smaller(p_.cols - window, kWindow), window + kWindow < p_.rows, tolerated,
              shared().reflectors, sums_[0] + window, sums_.step);
   }
 
@@ -282,8 +268,9 @@ class WidePanel {
         if (p_.blocks == 1) return void(*place(sender == 1, item) = pack);
         parts_arrived.store_async(pack, parts_inbox() + (sender - block) * share + item, block);
       };
-      send(total(&shared().parts[col(item) / kSummerCols][index(item)][col(item) % kSummerCols],
-                 parts, strips * kPacks * kSummerCols),
+      send(sum_packs(
+               shared().parts[col(item) / kSummerCols][index(item)][col(item) % kSummerCols].at,
+               strips * kPacks * kSummerCols * kPack, parts),
            block_);
       if (has_top(window))
         send(slice_.down(window - top_, index(item), left + col(item)), p_.blocks);
@@ -300,7 +287,8 @@ class WidePanel {
 #pragma unroll 1
     for (int i = summer / 2 * kWarp + lane(); i < own; i += kSummerThreads / 2) {
       const Pack<T>* const inbox = parts_inbox() + i;
-      const Pack<T> pack = top ? inbox[p_.blocks * share] : total(inbox, p_.blocks, share);
+      const Pack<T> pack =
+          top ? inbox[p_.blocks * share] : sum_packs(inbox->at, share * kPack, p_.blocks);
       Pack<T>* const target = place(top, block_ * share + i);
 #pragma unroll 2
       for (int step = 1; step <= p_.blocks; ++step)

@@ -9,8 +9,8 @@
 
 namespace jaxlinalg::cuda::householder {
 
-// In shared memory. Each function is for a whole block, in which a thread has each entry of a
-// square.
+// In shared memory. Each public function is for a whole block, in which a thread has each entry of
+// a square.
 template <class T>
 class WindowConditioning {
   using R = Real<T>;
@@ -22,7 +22,7 @@ class WindowConditioning {
   static constexpr int kMostPasses = 3;
 
   struct alignas(16) Scratch {
-    Square schur_rows, u;
+    Square gram, u;
   };
 
   // Takes the Gram matrix and the top as WindowFactorization does, and rows `first` to before
@@ -30,7 +30,9 @@ class WindowConditioning {
   JAXLINALG_INLINE bool pass(int number, const typename WindowFactorization<T>::Square* squares,
                              int parts, const PanelSlice<T>& window, int first, int end,
                              Scratch& scratch) {
-    const bool needed = block_any(factor(has_entry() ? gram_entry(squares, parts) : T{}, scratch));
+    if (has_entry()) scratch.gram[i()][j()] = gram_entry(squares, parts);
+    sync_block();
+    const bool needed = block_any(warp_index() == 0 && factor(scratch));
     const T entry = !has_entry()  ? T{}
                     : number == 0 ? scratch.u[i()][j()]
                                   : times_product(scratch.u[i()]);
@@ -71,26 +73,27 @@ class WindowConditioning {
     return sum;
   }
 
-  // The shift outweighs the Gram matrix's errors. A pivot that still comes out too small is not
-  // used. Returns whether the thread has a pivot that lost most of its size.
-  JAXLINALG_INLINE static bool factor(T entry, Scratch& scratch) {
-    const R square = real(entry),
+  // By one warp, with a column to each lane. The shift outweighs the Gram matrix's errors. A pivot
+  // that still comes out too small is not used. Returns whether the lane's lost most of its size.
+  JAXLINALG_INLINE static bool factor(Scratch& scratch) {
+    const R square = real(scratch.gram[j()][j()]),
             shift = fma(square, 64 * Limits<R>::kEpsilon, Limits<R>::kSafeSquare);
-#pragma unroll 1
+    T column[kSize];
+#pragma unroll
+    for (int k = 0; k < kSize; ++k) column[k] = scratch.gram[k][j()];
+    bool lost = false;
+#pragma unroll
     for (int k = 0; k < kSize; ++k) {
-      T* const row = scratch.schur_rows[k];
-      if (i() == k) {
-        const R pivot = real(entry) + shift;
-        row[j()] =
-            select(j() == k, from_real<T>(2 * pivot > shift ? quick_reciprocal(pivot) : 0), entry);
+      const R pivot = real(column[k]) + shift;
+      lost |= j() == k && 2 * pivot < square;
+      const T u = column[k] * shuffle(2 * pivot > shift ? quick_reciprocal(pivot) : 0, k, kSize);
+      if (i() == 0) scratch.u[k][j()] = select(j() > k, u, from_real<T>(j() == k));
+#pragma unroll
+      for (int row = 0; row < kSize; ++row) {
+        if (row > k) column[row] = fma(-conj(shuffle(column[k], row, kSize)), u, column[row]);
       }
-      sync_block();
-      if (!has_entry()) continue;
-      const T u = row[j()] * real(row[k]);
-      if (i() == k) scratch.u[k][j()] = select(j() > k, u, from_real<T>(j() == k));
-      if (i() > k && j() > k) entry = fma(-conj(row[i()]), u, entry);
     }
-    return i() == j() && 2 * (real(entry) + shift) < square;
+    return lost;
   }
 
   JAXLINALG_INLINE static void substitute(T* row, const Square& u) {

@@ -116,9 +116,10 @@ class WindowFactorization {
     }
   }
 
-  // Finds at least one of the reflectors before `count`, unless it `may_refuse` and most columns
-  // cancel. The packs of the weights of the window's own columns go to `weights`, `step` apart.
-  JAXLINALG_INLINE void run(int count, bool has_bottom, bool may_refuse, Found& result,
+  // Finds at least one of the reflectors before `count`, unless more columns cancel than are
+  // `tolerated`. The packs of the weights of the window's own columns go to `weights`, `step`
+  // apart.
+  JAXLINALG_INLINE void run(int count, bool has_bottom, int tolerated, Found& result,
                             Pack<T>* weights, int step) {
     // What underflow may have taken from a square counts as one of its terms.
     R squares[kSlots];
@@ -135,7 +136,7 @@ class WindowFactorization {
     }
 
     const unsigned doubts = doubtful(squares) & ((1u << count) - 1);
-    const bool refuses = may_refuse && 2 * count_set_bits(doubts) > kSize;
+    const bool refuses = count_set_bits(doubts) > tolerated;
     const unsigned found =
         refuses ? 0 : (1u << lowest_set_bit(doubts | 1u << count)) - (1u << first_);
     if (threadIdx.x % kWarp >= 2 * kSize) return;

@@ -132,6 +132,17 @@ void copy(const Stack& stack, std::span<const Window> items, const Dtype* identi
   });
 }
 
+// The stack has an address for each item.
+struct Tabulating : Items {
+  unsigned count;
+};
+
+__global__ void __launch_bounds__(Items::kMost) write_addresses(Tabulating p) {
+  await_earlier_kernels();
+  if (threadIdx.x < p.count)
+    static_cast<void**>(p.stack.data)[threadIdx.x] = p.at[threadIdx.x].data;
+}
+
 struct Finding : Items {
   bool in_rows;
   std::int32_t* kept;
@@ -195,6 +206,15 @@ void gather(const Stack& stack, std::span<const Window> items, const Dtype* iden
 
 void scatter(const Stack& stack, std::span<const Window> items, Stream stream) {
   cuda::list::copy<false>(stack, items, nullptr, stream);
+}
+
+void tabulate(void** table, std::span<const Window> items, Stream stream) {
+  using namespace cuda;
+  using namespace cuda::list;
+  const Stack addresses{{table, 1, 1}, sizeof(void*)};
+  for_each_part(addresses, items, [&](const Items& part, unsigned count) {
+    launch<write_addresses>({1, Items::kMost, 0, Start::kEarly}, stream, Tabulating{part, count});
+  });
 }
 
 void find_own_vectors(const Stack& stack, bool in_rows, std::span<const Window> items,

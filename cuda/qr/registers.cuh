@@ -167,8 +167,8 @@ template <class T, class Tiling>
 constexpr Route<Householder> register_route() {
   return {"registers", Tiling::kRows, Tiling::kCols,
           [](const Task<Householder>& task, Stream stream) {
-            Grid grid = Chunk<typename Tiling::Team, QrSlot<T, Tiling>>::grid(task.batch);
-            grid.start = Start::kEarly;
+            const Grid grid =
+                Chunk<typename Tiling::Team, QrSlot<T, Tiling>>::grid(task.batch, Start::kEarly);
             launch<qr_in_registers<T, Tiling>>(grid, stream, task);
           },
           [](const Householder&) {

@@ -45,6 +45,11 @@ void substitute_by_blocks(const System<T>& s, bool forward, Real<T> before, Real
                           Stream stream) {
   constexpr int kBlock = kLongestStrip<T>;
   const int blocks = ceil_div(s.n, kBlock);
+  // Products that fill the card gain from depth, as they read and write their results less often.
+  constexpr int kDepth = 1024, kLeastVectorsEach = 12;
+  const int group = s.batch * s.vectors >= kLeastVectorsEach * current_device().multiprocessors
+                        ? kDepth / kBlock
+                        : 1;
   const bool in_place = s.b.data == s.x.data;
   for (int step = 0; step < blocks; ++step) {
     const int first = (forward ? step : blocks - 1 - step) * kBlock;
@@ -58,14 +63,20 @@ void substitute_by_blocks(const System<T>& s, bool forward, Real<T> before, Real
          step > 0 && !in_place},
         stream);
 
-    const int rest = forward ? first + size : 0, count = forward ? s.n - rest : first;
-    if (count == 0) break;
-    const bool along_rows = forward != s.upper, accumulate = step > 0 || in_place;
-    const gemm::Factor<T> coupling{along_rows ? s.a.from(rest, first) : s.a.from(first, rest),
+    // Within a group a block updates only that group. The group then updates all the rest.
+    const int done = forward ? first + size : s.n - first, earlier = step % group;
+    if (done == s.n) break;
+    const bool closes = earlier == group - 1;
+    const int depth = !closes ? size : step < group ? done : earlier * kBlock + size;
+    const int count = closes ? s.n - done : smaller(s.n - done, (group - 1 - earlier) * kBlock);
+    const int from = forward ? done - depth : first, rest = forward ? done : first - count;
+    const bool along_rows = forward != s.upper;
+    const bool accumulate = in_place || step >= group || (earlier > 0 && !closes);
+    const gemm::Factor<T> coupling{along_rows ? s.a.from(rest, from) : s.a.from(from, rest),
                                    along_rows != s.left};
-    const gemm::Factor<T> vectors{found};
-    multiply(gemm::Product<T>{s.batch, s.left ? count : s.vectors, s.left ? s.vectors : count, size,
-                              s.left ? coupling : vectors, s.left ? vectors : coupling,
+    const gemm::Factor<T> vectors{s.x_from(from)};
+    multiply(gemm::Product<T>{s.batch, s.left ? count : s.vectors, s.left ? s.vectors : count,
+                              depth, s.left ? coupling : vectors, s.left ? vectors : coupling,
                               s.x_from(rest), -1, accumulate},
              stream);
   }

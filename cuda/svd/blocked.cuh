@@ -102,9 +102,8 @@ class Reduction {
   Matrices<T> slots_;
 };
 
-// Leaves room for the sum of all squares.
 template <class T>
-using Status = tridiagonal::Status<T, Exponent<Real<T>>::kRoomy - 8>;
+using Status = tridiagonal::Status<Real<T>>;
 
 // A matrix that is not finite is solved as if it were zero.
 template <class T>
@@ -130,7 +129,7 @@ class BlockedRightVectors {
   BlockedRightVectors(std::int64_t batch, int n, bool vectors, BumpAllocator& allocator)
       : batch_(batch),
         n_(n),
-        status_{allocator.take<int>(1, Status<T>::kWords)},
+        status_{allocator.take<int>(1, Status<T>::kWords), kTarget},
         reduction_(batch, n, allocator),
         solver_(batch, n, vectors, allocator.take<Real<T>>(1, n), reduction_.bidiagonal(), status_,
                 allocator) {
@@ -142,28 +141,30 @@ class BlockedRightVectors {
     const Matrices<T> a = reduction_.matrices();
     NvtxRange phase("scaling");
     elementwise(batch_, 1, status_.kWords, SetDiagonal<int>{status_.words}, stream);
-    elementwise(batch_, n_, n_, tridiagonal::Measure<View<const T>, Status<T>>{p.a, status_},
-                stream);
+    elementwise(batch_, n_, n_, tridiagonal::Measure<View<const T>, Real<T>>{p.a, status_}, stream);
     elementwise(batch_, n_, a.stride, ScaleAndPad<T>{p.a, a, status_}, stream);
     phase.next("reduction");
     reduction_.run(status_.failed(), status_.arrivals(), stream);
+    if (p.v) mirror_in_place<Mirror::kTranspose>(batch_, n_, a, stream);
 
     phase.next("divide and conquer");
     const auto v = Matrices<T>::compact(p.v, n_, n_);
-    solver_.solve(p.values, v, p.info, stream);
+    const tridiagonal::Reflectors<T> q{a, reduction_.tau(), 1};
+    solver_.solve(q, p.values, v, p.info, stream);
     if (!p.v) return;
 
     phase.next("back-transform");
-    mirror_in_place<Mirror::kTranspose>(batch_, n_, a, stream);
-    solver_.back_transform(a, reduction_.tau(), 1, v, stream);
+    solver_.back_transform(q, v, stream);
   }
 
  private:
+  static constexpr int kTarget = Exponent<Real<T>>::kRoomy - 8;  // room for the sum of all squares
+
   const std::int64_t batch_;
   const int n_;
   const Status<T> status_;
   const Reduction<T> reduction_;
-  const tridiagonal::ReducedProblem<T, Status<T>, tridiagonal::Spectrum::kSingularValues> solver_;
+  const tridiagonal::ReducedProblem<T, tridiagonal::Spectrum::kSingularValues> solver_;
 };
 
 }  // namespace jaxlinalg::cuda::svd

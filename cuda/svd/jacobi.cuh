@@ -218,8 +218,7 @@ struct JacobiRightVectors {
  private:
   template <class Solver>
   static void start(const RightVectors<T>& p, Stream stream) {
-    Grid grid = Solver::Chunk::grid(p.batch);
-    grid.start = Start::kEarly;
+    const Grid grid = Solver::Chunk::grid(p.batch, Start::kEarly);
     launch<rotate_columns<Solver, T>>(grid, stream, p);
   }
 };

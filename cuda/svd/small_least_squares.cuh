@@ -240,8 +240,7 @@ void launch_small_triangles(const SmallTriangles<T>& p, Stream stream) {
   if constexpr (kSize < SmallTriangles<T>::kMostRows) {
     if (p.n > kSize) return launch_small_triangles<T, 2 * kSize>(p, stream);
   }
-  Grid grid = SmallTriangleSolver<T, kSize>::Chunk::grid(p.batch);
-  grid.start = Start::kEarly;
+  const Grid grid = SmallTriangleSolver<T, kSize>::Chunk::grid(p.batch, Start::kEarly);
   launch<solve_small_triangles<T, kSize>>(grid, stream, p);
 }
 

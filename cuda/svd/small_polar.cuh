@@ -108,8 +108,7 @@ void launch_small_polar(const SmallPolar<T>& p, Stream stream) {
   if constexpr (kSize < SmallPolar<T>::kLongestSide) {
     if (larger(p.u.rows, p.vh.cols) > kSize) return launch_small_polar<T, 2 * kSize>(p, stream);
   }
-  Grid grid = SmallPolarShape<T, kSize>::Chunk::grid(p.batch);
-  grid.start = Start::kEarly;
+  const Grid grid = SmallPolarShape<T, kSize>::Chunk::grid(p.batch, Start::kEarly);
   launch<multiply_polar_factors<T, kSize>>(grid, stream, p);
 }
 

@@ -216,8 +216,7 @@ struct TinyRightVectors {
 
   static void start(const TinyTask<T>& task, Stream stream) {
     const auto with = [&]<class Solver>() {
-      Grid grid = Solver::Chunk::grid(task.batch);
-      grid.start = Start::kEarly;
+      const Grid grid = Solver::Chunk::grid(task.batch, Start::kEarly);
       launch<decompose_tiny<Solver, T>>(grid, stream, task);
     };
     if (!task.v && !task.u) return with.template operator()<TinySvd<T, kMostRows, false>>();

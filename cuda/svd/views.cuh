@@ -2,7 +2,7 @@
 // tiles, these keep every lane busy on tiny matrices.
 #pragma once
 
-#include "cuda/common/matrices.cuh"
+#include "cuda/common/elementwise.cuh"
 
 namespace jaxlinalg::cuda::svd {
 
@@ -15,6 +15,12 @@ struct View {
   static View of(typename Matrices<T>::Untyped* data, std::int64_t rows, std::int64_t cols,
                  bool transposed = false) {
     return {static_cast<T*>(data), rows, cols, transposed ? 1 : cols, transposed ? rows : 1};
+  }
+
+  // Calls use(row, entry) for a run's rows.
+  template <int kRows, class Use>
+  JAXLINALG_INLINE void map(const Run<kRows>& run, Use use) const {
+    run.map([&](std::int64_t row) { return (*this)(run.matrix, row, run.col); }, use);
   }
 
   JAXLINALG_INLINE T& operator()(std::int64_t matrix, std::int64_t i, std::int64_t j) const {

@@ -42,11 +42,15 @@ class DivideAndConquer {
 
   // After `run`. Eigenvalues increase, and singular values decrease.
   Matrices<R> eigenvalues() const { return level_.sorted; }
-  // Free after `run`.
+  // Free after `run`, and before its last merge.
   Matrices<R> spare_memory() const { return combinations_; }
+  // The first row below the last tear.
+  int middle() const { return padded_ / 2; }
 
-  // `eigenvectors` is n x n, or null.
-  void run(Matrices<R> eigenvectors, Stream stream) const {
+  // `eigenvectors` is n x n, or null. If there are any, before_last(lower) may multiply those of
+  // the lower half from the left. Its rows count as the matrix's do, and its columns from zero.
+  template <class BeforeLast>
+  void run(Matrices<R> eigenvectors, Stream stream, BeforeLast before_last) const {
     Level<R, kOf> level = level_;
     if (eigenvectors.data) {
       level.leaf_vectors = vectors(depth_);
@@ -62,6 +66,7 @@ class DivideAndConquer {
       level.width *= 2;
       level.last = depth == 0;
       few ? merge<16>(level, stream) : merge<4>(level, stream);
+      if (eigenvectors.data && level.last) before_last(vectors(1));
       if (eigenvectors.data) combine(level, depth, eigenvectors, stream);
     }
   }
@@ -103,7 +108,8 @@ class DivideAndConquer {
                Stream stream) const {
     const int width = level.width, half = width / 2;
     const Matrices<R> left = vectors(depth + 1), right = stacked(combinations_.data, width);
-    elementwise(batch_, padded_, width, WriteCombinations<R, kOf>{level, right}, stream);
+    elementwise(batch_, padded_, width / Pack<R>::kSize, WriteCombinations<R, kOf>{level, right},
+                stream);
     if (depth > 0) {
       const auto by_halves = [&](Matrices<R> m) {
         return Matrices<R>{m.data, m.stride, half * m.stride};

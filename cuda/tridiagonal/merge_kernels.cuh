@@ -24,7 +24,7 @@ struct Level {
     Root<R> root;
     int column;
   };
-  struct Column {
+  struct alignas(sizeof(R) == 4 ? 16 : 8) Column {  // as far as that adds no padding
     Combination<R, kOf> combination;
     R normaliser;
   };
@@ -280,28 +280,46 @@ __global__ void __launch_bounds__(kMergeThreads) finish_columns(Level<R, kOf> le
   own[level.last_row][column] = last;
 }
 
-// The new eigenvectors in the basis of the old ones, for a pass over `width` columns.
+// The new eigenvectors in the basis of the old ones, for a pass over the packs of `width` columns.
 template <class R, Spectrum kOf>
 struct WriteCombinations {
-  static constexpr int kRows = 16;
+  static constexpr int kRows = 32, kPack = Pack<R>::kSize;
   Level<R, kOf> level;
   Matrices<R> target;
 
   JAXLINALG_INLINE void operator()(const Run<kRows>& run) const {
-    // A width is a multiple of 8, so half a run stays in one node.
+    constexpr int kTogether = 8;  // rows of one node, whose width is a multiple of that
+    const int col = kPack * static_cast<int>(run.col), last = level.n - 1;
+    const Source<R>* const sources = &level.sources(run.matrix, 0, 0);
+    const int* const place_of = &level.place_of(run.matrix, 0, 0);
+    typename Level<R, kOf>::Column own[kPack];
+    int left = -level.width;  // the node's first column
+#pragma unroll 1
+    for (int top = static_cast<int>(run.top); top < run.top + run.rows; top += kTogether) {
+      Source<R> source[kTogether];
+      int place[kTogether];
 #pragma unroll
-    for (int half = 0; half < kRows; half += kRows / 2) {
-      const int top = static_cast<int>(run.top) + half;
-      const int column = top / level.width * level.width + static_cast<int>(run.col);
-      const auto own = level.columns(run.matrix, 0, smaller(column, level.n - 1));
-      Run<kRows / 2>{run.matrix, top, run.col, run.rows - half}.map(
-          [&](std::int64_t row) {
-            const int i = smaller(static_cast<int>(row), level.n - 1);
-            const R entry = own.combination.coefficient(level.sources(run.matrix, 0, i),
-                                                        level.place_of(run.matrix, 0, i));
-            return row < level.n && column < level.n ? entry * own.normaliser : 0;
-          },
-          [&](std::int64_t row, R entry) { target(run.matrix, row, run.col) = entry; });
+      for (int i = 0; i < kTogether; ++i) {
+        source[i] = sources[smaller(top + i, last)];
+        place[i] = place_of[smaller(top + i, last)];
+      }
+      if (top >= left + level.width) {
+        left = small_quotient(top, level.width) * level.width;
+#pragma unroll
+        for (int e = 0; e < kPack; ++e)
+          own[e] = level.columns(run.matrix, 0, smaller(left + col + e, last));
+      }
+      R* const rows = &target(run.matrix, top, col);
+#pragma unroll
+      for (int i = 0; i < kTogether; ++i) {
+        Pack<R> pack;
+#pragma unroll
+        for (int e = 0; e < kPack; ++e) {
+          const R entry = own[e].combination.coefficient(source[i], place[i]) * own[e].normaliser;
+          pack.at[e] = top + i <= last && left + col + e <= last ? entry : 0;
+        }
+        store_pack(rows + i * level.width, pack);
+      }
     }
   }
 };

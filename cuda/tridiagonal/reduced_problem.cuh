@@ -8,7 +8,14 @@
 
 namespace jaxlinalg::cuda::tridiagonal {
 
-template <class T, class Status, Spectrum kOf>
+// Those of a QR of `a` without its first `band` rows. A band of one gives the reduced matrix.
+template <class T>
+struct Reflectors {
+  Matrices<const T> a, tau;
+  int band;
+};
+
+template <class T, Spectrum kOf>
 class ReducedProblem {
   using R = Real<T>;
   static constexpr int kBlock = householder::kMostReflectors<T>;
@@ -16,7 +23,7 @@ class ReducedProblem {
  public:
   // `d` and `e` are as for DivideAndConquer.
   ReducedProblem(std::int64_t batch, int n, bool vectors, Matrices<R> d, Matrices<R> e,
-                 Status status, BumpAllocator& allocator)
+                 Status<R> status, BumpAllocator& allocator)
       : batch_(batch),
         n_(n),
         status_(status),
@@ -28,35 +35,59 @@ class ReducedProblem {
   }
 
   // The values come in the input's scale. `vectors` and `info` may be null.
-  void solve(void* values, Matrices<T> vectors, std::int32_t* info, Stream stream) const {
+  void solve(const Reflectors<T>& q, void* values, Matrices<T> vectors, std::int32_t* info,
+             Stream stream) const {
     if constexpr (RealScalar<T>) {
-      solver_.run(vectors, stream);
+      solver_.run(vectors, stream, [&](Matrices<T> lower) {
+        reflect(q, first_early(q.band), n_ - q.band, lower, n_ - solver_.middle(), stream);
+      });
     } else {
-      solver_.run(real_vectors_, stream);
+      solver_.run(real_vectors_, stream, [](Matrices<R>) {});
       if (vectors.data) elementwise(batch_, n_, n_, Copy<T, R>{real_vectors_, vectors}, stream);
     }
     elementwise(batch_, 1, n_,
-                ReportValues<Status, kOf>{solver_.eigenvalues(),
-                                          Matrices<R>::compact(values, 1, n_), status_, info},
+                ReportValues<R, kOf>{solver_.eigenvalues(), Matrices<R>::compact(values, 1, n_),
+                                     status_, info},
                 stream);
   }
 
-  // The reflectors are those of a QR of `a` without its first `band` rows.
-  void back_transform(Matrices<const T> a, Matrices<const T> tau, int band, Matrices<T> vectors,
-                      Stream stream) const {
+  // By the reflectors that `solve` has left.
+  void back_transform(const Reflectors<T>& q, Matrices<T> vectors, Stream stream) const {
+    reflect(q, 0, first_early(q.band), vectors, n_, stream);
+  }
+
+ private:
+  using Strips = householder::StripReflectors<T>;
+
+  int first_of_strips(int band) const {
+    return round_up(larger(0, n_ - band - Strips::most_rows(batch_, n_)), kBlock);
+  }
+
+  // Reflectors below the last tear are applied before the last merge, to half as many vectors. It
+  // does not pay to split the strips' launch for that.
+  int first_early(int band) const {
+    const int first = round_up(solver_.middle() - 1, kBlock);
+    return RealScalar<T> && band == 1 && first <= first_of_strips(band) ? smaller(first, n_ - band)
+                                                                        : n_ - band;
+  }
+
+  // By the reflectors from `begin` to before `end`.
+  void reflect(const Reflectors<T>& q, int begin, int end, Matrices<T> vectors, int cols,
+               Stream stream) const {
+    if (begin == end) return;
+    const auto [a, tau, band] = q;
     const Matrices<R> spare = solver_.spare_memory();
     const Matrices<T> scratch{
         reinterpret_cast<T*>(spare.data), 0,
         static_cast<std::int64_t>(spare.batch_stride * sizeof(R) / sizeof(T))};
-    using Strips = householder::StripReflectors<T>;
-    const int last = round_up(larger(0, n_ - band - Strips::most_rows(batch_, n_)), kBlock);
-    if (const int rows = n_ - band - last; rows > 0) {
+    const int last = first_of_strips(band);
+    if (const int rows = end - last; rows > 0) {
       const Strips strips{batch_,  rows, rows, a.from(last + band, last), tau.from(0, last),
                           weights_};
       strips.form_triangles(stream);
-      strips.apply(householder::Applying::kQ, vectors.from(last + band, 0), n_, stream);
+      strips.apply(householder::Applying::kQ, vectors.from(last + band, 0), cols, stream);
     }
-    for (int first = smaller(last, round_up(n_ - band, kBlock)) - kBlock; first >= 0;
+    for (int first = smaller(last, round_up(end, kBlock)) - kBlock; first >= begin;
          first -= kBlock) {
       const int rows = n_ - band - first;
       const householder::BlockReflector<T> block{batch_,
@@ -69,14 +100,13 @@ class ReducedProblem {
                                                  0,
                                                  0};
       block.compute_gram(stream);
-      block.apply(vectors.from(first + band, 0), n_, weights_, stream);
+      block.apply(vectors.from(first + band, 0), cols, weights_, stream);
     }
   }
 
- private:
   const std::int64_t batch_;
   const int n_;
-  const Status status_;
+  const Status<R> status_;
   const DivideAndConquer<R, kOf> solver_;
   Matrices<R> real_vectors_;
   Matrices<T> gram_, weights_;

@@ -7,48 +7,46 @@
 
 namespace jaxlinalg::cuda::tridiagonal {
 
-// For each matrix a few words, zero at first. Its largest entry is to be about 2^kTarget.
-template <class T, int kTarget>
+// For each matrix a few words, zero at first. Its largest entry is to be about 2^target.
+template <class R>
 struct Status {
-  using R = Real<T>;
   static constexpr int kWords = 3;
   Matrices<int> words;
+  int target;
 
   __host__ __device__ Matrices<int> failed() const { return words; }
   __host__ __device__ Matrices<int> arrivals() const { return words.from(0, 1); }
   JAXLINALG_INLINE int& size(std::int64_t matrix) const { return words(matrix, 0, 2); }
 
   JAXLINALG_INLINE Scale<R> scale(std::int64_t matrix) const {
-    return Scale<R>::to(kTarget, size(matrix));
+    return Scale<R>::to(target, size(matrix));
   }
 };
 
-// input(matrix, row, col) is an entry.
-template <class Input, class Status>
+// input.map(run, use) calls use(row, entry) for at least the entries that are not zero.
+template <class Input, class R>
 struct Measure {
   static constexpr int kRows = 16;
   Input input;
-  Status status;
+  Status<R> status;
 
   JAXLINALG_INLINE void operator()(const Run<kRows>& run) const {
     int largest = 0;
-    run.map([&](std::int64_t row) { return input(run.matrix, row, run.col); },
-            [&](std::int64_t, auto entry) { largest = larger(largest, magnitude(entry)); });
+    input.map(run, [&](std::int64_t, auto entry) { largest = larger(largest, magnitude(entry)); });
+    if (largest == 0) return;
     // Few threads find a new maximum, so the look saves nearly all atomic operations.
     if (largest > load_cg(&status.size(run.matrix))) atomic_max(&status.size(run.matrix), largest);
-    if (!is_finite_magnitude<typename Status::R>(largest))
-      atomic_max(&status.failed()(run.matrix, 0, 0), 1);
+    if (!is_finite_magnitude<R>(largest)) atomic_max(&status.failed()(run.matrix, 0, 0), 1);
   }
 };
 
 // Singular values fail together if the first overflows.
-template <class Status, Spectrum kOf>
+template <class R, Spectrum kOf>
 struct ReportValues {
-  using R = typename Status::R;
   static constexpr int kRows = 1;
   Matrices<const R> scaled;
   Matrices<R> values;
-  Status status;
+  Status<R> status;
   std::int32_t* info;
 
   JAXLINALG_INLINE void operator()(const Run<kRows>& run) const {

@@ -184,6 +184,8 @@ class Operation:
     # For options that leave out a factor which the rule needs: the call to differentiate instead,
     # and the part of its results to keep.
     fuller: Callable[[Options], tuple["Operation", Options, slice] | None] | None = None
+    # The options to take in place of the given ones, where the rule is not right for all.
+    rule_options: Callable[[Options], Options] = tuple
     # The rule's adjoint as one GPU kernel. It takes what is saved, the cotangents that the rule
     # reads, and the options of the same names.
     pullback: "Operation | None" = None
@@ -218,7 +220,9 @@ class Operation:
 
     def differentiated(self, options: Options) -> tuple["Operation", Options, slice]:
         """The call whose rule gives this one's derivative, and the part of its results to keep."""
-        return (self.fuller and self.fuller(options)) or (self, options, slice(None))
+        found = self.fuller and self.fuller(options)
+        operation, options, kept = found or (self, options, slice(None))
+        return operation, operation.rule_options(options), kept
 
     def required_rule(self) -> Rule:
         if self.rule is None:

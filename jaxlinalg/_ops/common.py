@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Literal, Protocol, TypeVar
 
-from jaxlinalg._core.description import Choice, Operand, Operation, Signature, Spec
+from jaxlinalg._core.description import Choice, Operand, Operation, Options, Signature, Spec
 from jaxlinalg._core.namespace import Array, Arrays, Namespace
 
 
@@ -68,3 +68,9 @@ def leading(x: Array, count: int, axis: int) -> Array:
 def first_entry(ns: Namespace, saved: Arrays) -> Array:
     """A rule's witness, where the last result that is saved is NaN throughout on a failure."""
     return saved[-1][..., 0, 0]
+
+
+def at_full_precision(options: Options) -> Options:
+    """Of eigh's options, whose second is the precision. A wrong one stays, to be refused."""
+    triangle, precision, *flags = options
+    return triangle, "full" if precision == "fast" else precision, *flags

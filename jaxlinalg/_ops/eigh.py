@@ -17,6 +17,7 @@ from jaxlinalg._ops.common import (
     Items,
     Precision,
     T,
+    at_full_precision,
     first_entry,
     square,
     with_info,
@@ -134,6 +135,7 @@ EIGH = Operation(
     (Choice("UPLO", ("L", "U")), PRECISION),
     _values_and_vectors,
     rule=Rule(_jvp, _vjp, lambda _, results: results[:2], first_entry, hermitian=True),
+    rule_options=at_full_precision,  # "fast" parts equal eigenvalues by more than a tie allows.
     padding="zero eigenvalues",
 )
 EIGH_EX = with_info(EIGH)

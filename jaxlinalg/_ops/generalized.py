@@ -13,7 +13,7 @@ from jaxlinalg._core.namespace import Array, Arrays, Named, Namespace, adjoint
 from jaxlinalg._core.registry import add
 from jaxlinalg._core.rule import Rule
 from jaxlinalg._ops.cholesky import cholesky_ex
-from jaxlinalg._ops.common import A, B, Items
+from jaxlinalg._ops.common import A, B, Items, at_full_precision
 from jaxlinalg._ops.pairs import namespace_of_pair
 from jaxlinalg._ops.triangular import solve_triangular
 
@@ -68,7 +68,7 @@ def generalized(standard: Operation) -> Callable[[Array, Array, Options], Arrays
         (c,) = call(_MIRROR, (a,), options[:1])
         c = solve_triangular(factor, c, upper=upper, adjoint=upper)
         c = solve_triangular(factor, c, upper=upper, adjoint=not upper, left=False)
-        found = list(call(standard, (c,), options))
+        found = list(call(standard, (c,), at_full_precision(options)))
         if len(found) > 1:
             found[1] = solve_triangular(factor, found[1], upper=upper, adjoint=not upper)
         if len(found) > 2:

@@ -15,7 +15,7 @@ from jaxlinalg._core.dispatch import adapter, call, framework_of
 from jaxlinalg._core.namespace import Array, Arrays, Named, Namespace, adjoint
 from jaxlinalg._core.registry import add, public
 from jaxlinalg._core.rule import Rule
-from jaxlinalg._ops.common import A, Precision, T
+from jaxlinalg._ops.common import A, Precision, T, at_full_precision
 from jaxlinalg._ops.divided_differences import (
     Sample,
     divided_differences,
@@ -163,7 +163,7 @@ def matrix_function(
     """
     if not callable(f):
         raise TypeError(f"{MATRIX_FUNCTION}: needs a function as f; got {f!r}")
-    w, v = call(MATRIX_FUNCTION, (a,), (UPLO, precision))
+    w, v = call(MATRIX_FUNCTION, (a,), at_full_precision((UPLO, precision)))
     return _apply(f, a, w, v)
 
 

@@ -102,6 +102,40 @@ def test_cholesky_copies_one_triangle(kernel_backend, dtype, upper, framework):
     assert_like_stacks(kernel_backend, function, stacks, framework)
 
 
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+@pytest.mark.parametrize("n", [224, 225])
+def test_large_cholesky_items_stay_where_they_are(kernel_backend, dtype, n, framework):
+    """From 225 on, the kernels take a table of their addresses."""
+    (a,) = FORMS["cholesky"].random(3 if kernel_backend.emulated else 130, (n, n), dtype)
+    a[1, -1, -1] = -1
+    assert_like_stacks(kernel_backend, jaxlinalg.cholesky_ex, [a], framework)
+
+
+def test_a_table_spares_the_stack(emulator):
+    def stacks(n):
+        operation = PUBLIC["cholesky"][1]
+        signature = operation.check([Spec((1, n, n), "float32")], (False, "full"))
+        kinds = [(signature.operands[0], signature.results, 4)]
+        size = backends.load("cpu").list_workspace("cholesky", signature.options, 0, kinds, False)
+        scratch = backends.plan(operation, signature, "cpu").workspace_per_matrix
+        return round((size / 4 - scratch) / (4 * n * n), 1)
+
+    assert (stacks(224), stacks(225)) == (1, 0)
+
+
+@pytest.mark.parametrize("upper", [False, True])
+def test_each_item_of_a_table_has_its_own_alignment(kernel_backend, upper):
+    n, form = 228, FORMS["cholesky"]
+    (a,) = form.random(2, (n, n), "float32")
+    a = a.mT.copy() if upper else a
+    memory = torch.empty(2 * n * n + 1, device=kernel_backend.device)
+    items = [memory[start : start + n * n].view(n, n) for start in (0, n * n + 1)]
+    for item, given in zip(items, a, strict=True):
+        item.copy_(torch.from_numpy(given))
+    expected = kernel_backend.run(jaxlinalg.cholesky, a, upper=upper)
+    assert_same_bits(to_numpy(jaxlinalg.cholesky(items, upper=upper)), expected)
+
+
 @pytest.mark.parametrize("name", ["qr", "qr_complete", "eigh", "svd", "svd_reduced"])
 def test_a_batch_that_is_gathered_into_its_result(kernel_backend, name, dtype):
     form, sides = FORMS[name], [3, 7, 20, 40] if "svd" in name else [3, 7, 20, 40, 130]

@@ -91,6 +91,14 @@ def test_beyond_a_thousand(gpu, form):
     assert_no(gpu.complaints(form, form.matrices(["random"], (1030, 1030), "float32")))
 
 
+@pytest.mark.parametrize("name", ["eigh", "svd"])
+def test_reflectors_below_the_last_tear_go_first(kernel_backend, name):
+    """At this order, a batch that fills the card applies those from 256 on to half the vectors."""
+    form, batch = FORMS[name], 1 if kernel_backend.emulated else 40
+    a = form.matrices(["random"], (387, 387), "float32")
+    assert_no(repeated_complaints(kernel_backend, form, a, batch))
+
+
 @with_and_without_vectors
 def test_a_batch_that_fills_the_gpu(gpu, form, dtype):
     names = ["random", "clustered", "near_overflow"]

@@ -1,5 +1,6 @@
 """The solves' kernels: residuals on both sides of each route boundary, failures and sentinels."""
 
+import dataclasses
 import itertools
 
 import numpy as np
@@ -14,6 +15,7 @@ from jaxlinalg._core.registry import PUBLIC
 from tests.ops.cases_triangular import SIZES_OF_EACH_ROUTE, SOLVES, SolveUnitTriangular
 from tests.support.checks import assert_no, same_bits
 from tests.support.guards import NAN_BYTE, SENTINEL_BYTE, Guarded
+from tests.support.large import multiprocessors
 
 
 def test_sizes_cover_the_routes(kernel_backend, dtype):
@@ -45,6 +47,19 @@ def test_each_way_from_block_to_block(kernel_backend, solve):
     for vectors in (4, 5):
         a, b = solve.system(1, 259, vectors, "complex128")
         assert solve.entry_errors(a, b, *kernel_backend.run(solve, a, b)).max() <= bound(259, 259)
+
+
+@pytest.mark.parametrize(
+    ("solve", "dtype"),
+    [*itertools.product(SOLVES, ["float64"]), (SOLVES[0], "complex128")],
+    ids=str,
+)
+def test_many_vectors_go_by_groups_of_blocks(kernel_backend, solve, dtype):
+    """One group closes, and the next is left open. The card takes one more."""
+    n, vectors = (1290, 12) if kernel_backend.emulated else (2100, 12 * multiprocessors("cuda"))
+    with dataclasses.replace(kernel_backend, multiprocessors=1).activated() as backend:
+        a, b = solve.system(1, n, vectors, dtype)
+        assert solve.entry_errors(a, b, *backend.run(solve, a, b)).max() <= bound(n, n)
 
 
 @pytest.mark.parametrize("solve", SOLVES[::3], ids=str)

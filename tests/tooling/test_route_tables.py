@@ -56,13 +56,13 @@ def nearly_square(m, n):
 def test_the_gpu_takes_the_first_route_that_the_table_allows(op, dtype, hopper):
     routes = list(gpu_routes(op, dtype))
     limits = {side for _, shape, _ in routes for side in shape} - {np.inf}
-    sides = sorted({side + step for side in limits | {159, 256, 511, 848} for step in (0, 1)})
+    sides = sorted({side + step for side in limits | {159, 256, 511, 639, 848} for step in (0, 1)})
     if op == "qr":
         shapes, batches = itertools.product(sides, sides), (2, 3, P, P + 1)
     else:
         shapes = zip(sides, sides, strict=True)
         batches = [each * P + step for each in (0, 1, 2, 8, 32) for step in (0, 1, 3)][1:]
-    precisions = ("full", "fast") if op == "cholesky" else ("full",)
+    precisions = ("full", "fast") if op in ("cholesky", "eigh") else ("full",)
     # A B200 has room for the same routes as Hopper.
     card = Backend("card", emulated=True, capability=90 if hopper else 100, multiprocessors=P)
     with card.activated():

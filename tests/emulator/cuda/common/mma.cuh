@@ -92,11 +92,38 @@ inline void ldmatrix_x4(const unsigned* address, unsigned& first, unsigned& seco
   }
 }
 
+inline void ldmatrix_x4_trans(const unsigned* address, unsigned& first, unsigned& second,
+                              unsigned& third, unsigned& fourth) {
+  if (reinterpret_cast<std::uintptr_t>(address) % 16 != 0) __builtin_trap();
+  const std::uint64_t* rows = emulator::warp_exchange(reinterpret_cast<std::uintptr_t>(address));
+  const int g = threadIdx.x % kWarp / 4, t = threadIdx.x % 4;
+  const auto entry = [&](int row) -> unsigned {
+    return reinterpret_cast<const std::uint16_t*>(rows[row])[g];
+  };
+  int row = 2 * t;
+  for (unsigned* word : {&first, &second, &third, &fourth}) {
+    *word = entry(row) | entry(row + 1) << 16;
+    row += 8;
+  }
+}
+
+inline unsigned pack_halves(float first, float second) {
+  return emulator::to_half(first) | unsigned{emulator::to_half(second)} << 16;
+}
+
+inline float first_half(unsigned word) { return emulator::from_half(word); }
+inline float second_half(unsigned word) { return emulator::from_half(word >> 16); }
+
+inline void unpack_halves(unsigned word, float& first, float& second) {
+  first = first_half(word);
+  second = second_half(word);
+}
+
 inline unsigned take_halves(float& first, float& second) {
-  const unsigned low = emulator::to_half(first), high = emulator::to_half(second);
-  first -= emulator::from_half(low);
-  second -= emulator::from_half(high);
-  return low | high << 16;
+  const unsigned word = pack_halves(first, second);
+  first -= first_half(word);
+  second -= second_half(word);
+  return word;
 }
 
 }  // namespace jaxlinalg::cuda

@@ -24,19 +24,4 @@ inline void mma_bf16(float (&c)[4], const unsigned* top, const unsigned* bottom,
   });
 }
 
-inline void ldmatrix_x4_trans(const unsigned* address, unsigned& first, unsigned& second,
-                              unsigned& third, unsigned& fourth) {
-  if (reinterpret_cast<std::uintptr_t>(address) % 16 != 0) __builtin_trap();
-  const std::uint64_t* rows = emulator::warp_exchange(reinterpret_cast<std::uintptr_t>(address));
-  const int g = threadIdx.x % kWarp / 4, t = threadIdx.x % 4;
-  const auto entry = [&](int row) -> unsigned {
-    return reinterpret_cast<const std::uint16_t*>(rows[row])[g];
-  };
-  int row = 2 * t;
-  for (unsigned* word : {&first, &second, &third, &fourth}) {
-    *word = entry(row) | entry(row + 1) << 16;
-    row += 8;
-  }
-}
-
 }  // namespace jaxlinalg::cuda
