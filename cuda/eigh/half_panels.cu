@@ -53,12 +53,7 @@ HalfPanels::HalfPanels(std::int64_t batch, int n, BumpAllocator& allocator) : ba
 
 void HalfPanels::reduce(const Remainder<float>& rest, Stream stream) const {
   for (int k = 0;; k += kWidth) {
-    const Remainder<float> now{rest.size - k,
-                               kWidth,
-                               rest.a.from(k, k),
-                               rest.tau.from(0, k),
-                               rest.diagonal.from(0, k),
-                               rest.off_diagonal.from(0, k)};
+    const Remainder<float> now = rest.from(k, kWidth);
     launch_half_update(batch_, {ceil_div(now.size, HalfTile::kSide), now.a, scratch_, k > 0},
                        stream);
     if (k == rest.steps) return;

@@ -68,8 +68,7 @@ class Reduction {
   }
 
   Remainder<T> remainder(int k, int steps) const {
-    return {
-        n_ - k, steps, a.from(k, k), tau.from(0, k), diagonal.from(0, k), off_diagonal.from(0, k)};
+    return Remainder<T>{n_, 0, a, tau, diagonal, off_diagonal}.from(k, steps);
   }
 
  private:

@@ -13,6 +13,16 @@ struct Remainder {
   Matrices<T> a;
   Matrices<T> tau;
   Matrices<Real<T>> diagonal, off_diagonal;
+
+  // What `k` more steps leave to a kernel that takes `count` steps.
+  Remainder from(int k, int count) const {
+    return {size - k,
+            count,
+            a.from(k, k),
+            tau.from(0, k),
+            diagonal.from(0, k),
+            off_diagonal.from(0, k)};
+  }
 };
 
 // Fills in the squares of 32 along the diagonal from their lower halves, in a pass over 32 columns.

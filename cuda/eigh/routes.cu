@@ -21,36 +21,45 @@ bool many(const Eigh& p, const Device& device) {
 inline bool few(const Eigh& p, const Device& device) { return p.batch <= device.multiprocessors; }
 constexpr const char* kForFew = "divide and conquer for few";
 
+// A blocked route that plans no workspace for a problem that it would take in no batch.
+template <class T, class Reducer, const char* kName, bool (*kMayTake)(const Eigh&)>
+constexpr Route<Eigh> occasional_route() {
+  Route<Eigh> route = planned_route<Eigh, BlockedEigh<T, Reducer>>(kName);
+  route.workspace_per_matrix = [](const Eigh& p) -> std::size_t {
+    if (!kMayTake(p) && !is_preferred(kName)) return 0;
+    return BlockedEigh<T, Reducer>(p, nullptr).workspace_per_matrix();
+  };
+  return route;
+}
+
 // The least order that takes two stages: the one-stage reduction has then long left the chip. It is
 // no part of a card's tuning, because it changes the workspace.
 template <class T>
 constexpr std::int64_t kLeastTwoStageOrder = std::is_same_v<T, Complex64> ? 6144
                                              : std::is_same_v<T, double>  ? 3072
                                                                           : 4096;
-constexpr const char* kTwoStage = "two-stage";
+constexpr char kTwoStage[] = "two-stage";
+
+template <class T>
+bool large(const Eigh& p) {
+  return p.n >= kLeastTwoStageOrder<T>;
+}
 
 // The chase is quick while no block has more than two positions, which take turns.
 template <class T>
 bool large_and_few(const Eigh& p, const Device& device) {
   constexpr std::size_t kLeastBytes = 100'000'000;  // Smaller triangles stay in the L2 cache.
   const std::int64_t blocks = ceil_div(p.n, 2 * TwoStageReduction<T>::kBand);
-  return p.n >= kLeastTwoStageOrder<T> && p.batch * p.n * p.n * sizeof(T) >= kLeastBytes &&
+  return large<T>(p) && p.batch * p.n * p.n * sizeof(T) >= kLeastBytes &&
          blocks <= device.coresident_blocks() && p.batch * blocks <= device.multiprocessors;
 }
 
-// An order that no batch takes this way plans no workspace for it.
 template <class T>
 constexpr Route<Eigh> two_stage_route() {
-  Route<Eigh> route =
-      planned_route<Eigh, BlockedEigh<T, TwoStageReduction<T>>>(kTwoStage).when(large_and_few<T>);
-  route.workspace_per_matrix = [](const Eigh& p) -> std::size_t {
-    if (p.n < kLeastTwoStageOrder<T> && !is_preferred(kTwoStage)) return 0;
-    return BlockedEigh<T, TwoStageReduction<T>>(p, nullptr).workspace_per_matrix();
-  };
-  return route;
+  return occasional_route<T, TwoStageReduction<T>, kTwoStage, large<T>>().when(large_and_few<T>);
 }
 
-constexpr const char* kHalf = "float16 image";
+constexpr char kHalf[] = "float16 image";
 
 // The roundings grow as the root of the order, and the bound of precision="fast" as the order.
 // Eigenvalues alone have no such bound.
@@ -69,12 +78,7 @@ inline bool fast_and_many(const Eigh& p, const Device& device) {
 
 template <class T>
 constexpr Route<Eigh> half_route() {
-  Route<Eigh> route = planned_route<Eigh, BlockedEigh<T, HalfReduction>>(kHalf).when(fast_and_many);
-  route.workspace_per_matrix = [](const Eigh& p) -> std::size_t {
-    if (!may_round(p) && !is_preferred(kHalf)) return 0;
-    return BlockedEigh<T, HalfReduction>(p, nullptr).workspace_per_matrix();
-  };
-  return route;
+  return occasional_route<T, HalfReduction, kHalf, may_round>().when(fast_and_many);
 }
 
 // ql_route<T, size, lanes, blocks> and resident_route<T, size, row lanes, column groups, blocks>
