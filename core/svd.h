@@ -4,7 +4,15 @@
 // floating-point results are then NaN.
 #pragma once
 
+#include <cmath>
+
 #include "core/problem.h"
+
+#ifdef __CUDACC__
+#define JAXLINALG_HOST_DEVICE __host__ __device__
+#else
+#define JAXLINALG_HOST_DEVICE
+#endif
 
 namespace jaxlinalg {
 
@@ -40,13 +48,32 @@ struct Polar {
   };
 };
 
-// X = A^+ B, where singular values at or below max(atol, rtol S[0]) count as zero. A column of B
-// that is not finite gives one of NaN.
+// Singular values at or below max(atol, rtol S[0]) count as zero, unless all exceed
+// max(atol, full_rtol S[0]).
+struct Cutoff {
+  double rtol, full_rtol, atol;  // full_rtol is at most rtol
+
+  JAXLINALG_HOST_DEVICE double of_full_rank(double largest) const {
+    return std::fmax(atol, full_rtol * largest);
+  }
+
+  JAXLINALG_HOST_DEVICE double operator()(double largest, double least) const {
+    const double full = of_full_rank(largest);
+    return least > full ? full : std::fmax(atol, rtol * largest);
+  }
+
+  // For the matrix times `factor`.
+  JAXLINALG_HOST_DEVICE Cutoff scaled(double factor) const {
+    return {rtol, full_rtol, atol * factor};
+  }
+};
+
+// X = A^+ B. A column of B that is not finite gives one of NaN.
 struct LeastSquares {
   Dtype dtype;
   std::int64_t batch, rows, cols, vectors;
   bool inverts;  // whether B is the identity, and not given
-  double rtol, atol;
+  Cutoff cutoff;
 
   struct Buffers {
     const void* a;       // [batch, rows, cols]

@@ -53,7 +53,7 @@ class LeastSquaresSolver {
  private:
   // Also prepares `substitute` or `apply_pseudoinverse`, and says which in `substitutes_`.
   Index find_rank() {
-    const blocked::Cutoff cutoff{p_.rtol, p_.atol * w_.scale()};
+    const Cutoff cutoff = p_.cutoff.scaled(w_.scale());
     substitutes_ = blocked::triangle_has_full_rank<T>(team_, r_, work_, cutoff);
     if (substitutes_) return k_;
 
@@ -70,8 +70,9 @@ class LeastSquaresSolver {
     if (!svd_) svd_.emplace(k_);
     svd_->solve(team_, d, e);
     reduction_->prepare(team_);
+    const double bound = cutoff(svd_->value(0), svd_->value(k_ - 1));
     Index rank = 0;
-    while (rank < k_ && svd_->value(rank) > cutoff(svd_->value(0))) ++rank;
+    while (rank < k_ && svd_->value(rank) > bound) ++rank;
     if (!right_) right_.emplace(k_, k_);
     for (Index j = 0; j < rank; ++j) {
       std::copy_n(svd_->vector(true, j), k_, r_.column(j));

@@ -19,7 +19,7 @@ from jaxlinalg._ops import determinant, general
 from jaxlinalg._ops.cholesky import CHOLESKY, SYMMETRIZING_CHOLESKY
 from jaxlinalg._ops.common import Precision
 from jaxlinalg._ops.eigh import EIGH, EIGVALSH, SYMMETRIZING_EIGH, SYMMETRIZING_EIGVALSH, EighResult
-from jaxlinalg._ops.least_squares import LSTSQ, PINV, least_squares
+from jaxlinalg._ops.least_squares import LSTSQ, LSTSQ_AS_PINV, PINV, least_squares
 from jaxlinalg._ops.qr import GEQRF, QR, QRResult
 from jaxlinalg._ops.svd import SVD, SVDVALS, SVDResult
 
@@ -203,7 +203,7 @@ def lstsq(
 @functools.partial(jax.jit, static_argnums=2, inline=True)
 def _lstsq(a: jax.Array, b: jax.Array, options: Options) -> Any:
     a, b = _promoted(a, b)
-    x, rank = least_squares(LSTSQ, a, b, options)
+    x, rank = least_squares(LSTSQ_AS_PINV, a, b, (*options, True))
     miss = b - jnp.matmul(a, x, precision="highest")
     residuals = jnp.atleast_1d((miss * miss.conj()).real.sum(0))
     return x, residuals, rank.astype(int), svdvals(a, precision=options[-1])

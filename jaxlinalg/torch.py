@@ -17,7 +17,7 @@ from jaxlinalg._ops.cholesky import CHOLESKY_EX
 from jaxlinalg._ops.common import PRECISION, Precision
 from jaxlinalg._ops.eigh import EIGH_EX, EIGVALSH, turns_phase
 from jaxlinalg._ops.generalized import mirror
-from jaxlinalg._ops.least_squares import LSTSQ, PINV, PINV_ATOL, least_squares
+from jaxlinalg._ops.least_squares import LSTSQ, LSTSQ_AS_PINV, PINV, PINV_ATOL, least_squares
 from jaxlinalg._ops.qr import GEQRF, HOUSEHOLDER_PRODUCT, QR
 from jaxlinalg._ops.svd import SVD_EX, SVDVALS
 from jaxlinalg._torch import aten_lu, aten_svd, internals, operators  # noqa: F401
@@ -377,7 +377,7 @@ def lstsq(
         rcond = 0.0
     elif rcond is not None and rcond < 0:  # LAPACK's way to ask for its own precision
         rcond = torch.finfo(A.dtype).eps / 2
-    x, rank = explained(least_squares, LSTSQ, A, b, (rcond, precision))
+    x, rank = explained(least_squares, LSTSQ_AS_PINV, A, b, (rcond, precision, True))
 
     driver, (rows, cols) = aten_svd.driver_of(A, driver), A.shape[-2:]
     rank = rank[tuple(slice(n) for n in A.shape[:-2])].long()

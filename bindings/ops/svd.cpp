@@ -34,19 +34,29 @@ auto polar(const Call& call, const Addresses& at) {
                    Polar::Buffers{at.operand(0), at.result(0), at.result(1)});
 }
 
+// A regular matrix that is nearly square may fall below the usual default by chance, so lstsq has a
+// lower bar for a full rank. Like a random matrix's least value, it grows with the sides'
+// difference.
+Cutoff cutoff_of(const Call& call, bool as_pinv) {
+  const Item& a = call.operands.at(0);
+  const double atol = call.options.contains("atol") ? call.option("atol") : 0;
+  if (const auto rtol = call.optional("rtol")) return {*rtol, *rtol, atol};
+  const bool single = dtype(a) == Dtype::kFloat32 || dtype(a) == Dtype::kComplex64;
+  const double epsilon =
+      single ? std::numeric_limits<float>::epsilon() : std::numeric_limits<double>::epsilon();
+  const auto side = static_cast<double>(std::max(rows(a), cols(a)));
+  const double full = (std::abs(rows(a) - cols(a)) + 1) * std::sqrt(std::max(side, 256.0));
+  return {side * epsilon, (as_pinv ? side : std::min(side, full)) * epsilon, atol};
+}
+
 // a[, b] -> x[, rank]
 template <bool kInverts>
 auto least_squares(const Call& call, const Addresses& at) {
   const Item& a = call.operands.at(0);
-  const bool single = dtype(a) == Dtype::kFloat32 || dtype(a) == Dtype::kComplex64;
-  const double epsilon =
-      single ? std::numeric_limits<float>::epsilon() : std::numeric_limits<double>::epsilon();
-  return std::pair(
-      LeastSquares{dtype(a), call.batch, rows(a), cols(a), cols(call.results.at(0)), kInverts,
-                   call.optional("rtol").value_or(std::max(rows(a), cols(a)) * epsilon),
-                   call.options.contains("atol") ? call.option("atol") : 0},
-      LeastSquares::Buffers{at.operand(0), at.operand(1), at.result(0),
-                            at.result<std::int32_t>(1)});
+  return std::pair(LeastSquares{dtype(a), call.batch, rows(a), cols(a), cols(call.results.at(0)),
+                                kInverts, cutoff_of(call, kInverts || is_set(call, "as_pinv"))},
+                   LeastSquares::Buffers{at.operand(0), at.operand(1), at.result(0),
+                                         at.result<std::int32_t>(1)});
 }
 
 const Registration<svd> kSvd("svd", [](const Call&) { return Footprint{0}; });

@@ -4,17 +4,11 @@
 #include <numeric>
 #include <vector>
 
+#include "core/svd.h"
 #include "cpu/blocked/triangular.h"
 #include "cpu/matrix.h"
 
 namespace jaxlinalg::cpu::blocked {
-
-struct Cutoff {
-  double rtol, atol;
-
-  // Singular values at or below this count as zero.
-  double operator()(double largest) const { return std::max({rtol * largest, atol, 0.0}); }
-};
 
 // Upper bounds on the 2-norm of an upper triangle, which has zeros below its diagonal.
 template <typename T>
@@ -64,7 +58,7 @@ bool triangle_has_full_rank(Team& team, Block<T> r, Block<T> inverse, Cutoff cut
     least = std::min<double>(least, largest_part(r(j, j)));
     most = std::max<double>(most, largest_part(r(j, j)));
   }
-  if (least <= 2 * cutoff(most)) return false;
+  if (least <= 2 * cutoff.of_full_rank(most)) return false;
   team.for_ranges(n, 48, [&](Index first, Index last) {
     const Block<T> band = inverse.part(first, 0, last - first, n);
     for (Index j = 0; j < n; ++j) std::fill_n(band.column(j), band.rows, T(0));
@@ -75,7 +69,7 @@ bool triangle_has_full_rank(Team& team, Block<T> r, Block<T> inverse, Cutoff cut
   });
   const NormBound<T> norm(r), inverse_norm(inverse);
   const auto proves = [&](double largest, double inverse_least) {
-    return 2 * cutoff(largest) * inverse_least < 1;
+    return 2 * cutoff.of_full_rank(largest) * inverse_least < 1;
   };
   if (proves(norm.frobenius(), inverse_norm.frobenius())) return true;
   const double largest = norm.tighter(team);
@@ -90,7 +84,7 @@ bool bidiagonal_has_full_rank(const R* d, const R* e, Index n, Cutoff cutoff) {
   double largest = coupling(0);
   for (Index i = 1; i < 2 * n - 1; ++i) largest = std::max(largest, coupling(i - 1) + coupling(i));
   // The floor keeps the pivots in range.
-  const double shift = std::max(cutoff(largest), 0x1p-400);
+  const double shift = std::max(cutoff.of_full_rank(largest), 0x1p-400);
   double pivot = -shift;
   for (Index i = 0; i < 2 * n - 1; ++i) {
     pivot = -shift - coupling(i) * (coupling(i) / pivot);

@@ -86,8 +86,9 @@ class LeastSquaresSolver {
     }
   }
 
-  V cutoff(const LeastSquares& p, V largest) const {
-    return larger(largest * R(p.rtol), larger(R(p.atol) / b_.unit(), V()));
+  // As in Cutoff, for either of its relative tolerances.
+  V cutoff(const LeastSquares& p, double rtol, V largest) const {
+    return larger(largest * R(rtol), larger(R(p.cutoff.atol) / b_.unit(), V()));
   }
 
   // Whether bounds on B's extreme singular values prove it, with a margin of 2 for rounding. The
@@ -103,7 +104,7 @@ class LeastSquaresSolver {
       largest_d = larger(largest_d, magnitude(d[j]));
       largest_e = larger(largest_e, coupling);
     }
-    return root(squares) * cutoff(p, largest_d + largest_e) < R(0.5);
+    return root(squares) * cutoff(p, p.cutoff.full_rtol, largest_d + largest_e) < R(0.5);
   }
 
   // Multiplies by the inverse of B, or of its transpose.
@@ -124,8 +125,9 @@ class LeastSquaresSolver {
   Mask<T> apply_pseudoinverse(const LeastSquares& p, Mask<T> lanes) {
     const View<T> x = x_.view();
     const View<R> in = b_.vectors(!least_norm_), out = b_.vectors(least_norm_);
-    const V *values = b_.diagonal(), least = cutoff(p, values[0]);
     const Index k = b_.cols();
+    const V *values = b_.diagonal(), full = cutoff(p, p.cutoff.full_rtol, values[0]);
+    const V least = select(values[k - 1] > full, full, cutoff(p, p.cutoff.rtol, values[0]));
     for (Index j = 0; j < vectors_; ++j) {
       for (Index l = 0; l < k; ++l) {
         P sum{};

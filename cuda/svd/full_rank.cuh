@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/solve.h"
+#include "core/svd.h"
 #include "cuda/common/lanes.cuh"
 #include "cuda/common/scaling.cuh"
 #include "cuda/common/steps.cuh"
@@ -10,26 +11,19 @@
 
 namespace jaxlinalg::cuda::svd {
 
-struct Tolerances {
-  double relative, absolute;
-
-  JAXLINALG_INLINE double cutoff(double largest) const {
-    return larger(absolute, relative * largest);
-  }
-
-  // From the Frobenius norm, and its product with the inverse's. The margins cover the inverse's
-  // own error. Anything that is not finite gives false.
-  template <class R>
-  JAXLINALG_INLINE bool allow_full_rank(R norm, R condition) const {
-    return condition * Limits<R>::kEpsilon < R(0.125) && 2 * condition * cutoff(norm) < norm;
-  }
-};
+// From the Frobenius norm, and its product with the inverse's. The margins cover the inverse's own
+// error. Anything that is not finite gives false.
+template <class R>
+JAXLINALG_INLINE bool proves_full_rank(const Cutoff& cutoff, R norm, R condition) {
+  return condition * Limits<R>::kEpsilon < R(0.125) &&
+         2 * condition * cutoff.of_full_rank(norm) < norm;
+}
 
 template <class T>
 struct RankProof {
   static constexpr int kWarps = 8;
   std::int64_t batch;
-  Tolerances tolerances;
+  Cutoff cutoff;
   View<const T> r, inverse;  // The second is times `units`.
   View<Real<T>> units;       // the diagonal's largest entry, or zero if it already shows too much
   View<Real<T>> squares;     // of each row of both, without the unit
@@ -58,7 +52,7 @@ __global__ void __launch_bounds__(RankProof<T>::kWarps* kWarp) read_pivots(RankP
   most = lanes_max<kWarp>(most);
   least = -lanes_max<kWarp>(-least);
   if (threadIdx.x % kWarp == 0)
-    p.units(matrix, 0, 0) = p.tolerances.allow_full_rank(most, most / least) ? most : 0;
+    p.units(matrix, 0, 0) = proves_full_rank(p.cutoff, most, most / least) ? most : 0;
 }
 
 template <class T>
@@ -103,19 +97,19 @@ __global__ void __launch_bounds__(RankProof<T>::kWarps* kWarp) judge_ranks(RankP
   const Real<T> of_r = norm(0), of_inverse = norm(1);
   if (threadIdx.x % kWarp == 0) {
     p.full(matrix, 0, 0) =
-        p.tolerances.allow_full_rank(of_r * p.units(matrix, 0, 0), of_r * of_inverse);
+        proves_full_rank(p.cutoff, of_r * p.units(matrix, 0, 0), of_r * of_inverse);
   }
 }
 
 template <class T>
 class FullRankTest {
  public:
-  FullRankTest(Dtype dtype, std::int64_t batch, Tolerances tolerances, View<const T> r,
+  FullRankTest(Dtype dtype, std::int64_t batch, Cutoff cutoff, View<const T> r,
                View<std::int32_t> full, BumpAllocator& allocator)
       : identity_(take_view<T>(allocator, r.rows, r.rows)),
         inverse_(take_view<T>(allocator, r.rows, r.rows)),
         proof_{batch,
-               tolerances,
+               cutoff,
                r,
                inverse_,
                take_view<Real<T>>(allocator, 1, 1),

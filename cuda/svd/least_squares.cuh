@@ -11,14 +11,14 @@ namespace jaxlinalg::cuda::svd {
 template <class R>
 struct Rank {
   View<const R> values;
-  Tolerances tolerances;
+  Cutoff cutoff;
 
   JAXLINALG_INLINE std::int32_t operator()(std::int64_t matrix, std::int64_t, std::int64_t) const {
-    const double cutoff = tolerances.cutoff(values(matrix, 0, 0));
+    const double bound = cutoff(values(matrix, 0, 0), values(matrix, 0, values.cols - 1));
     std::int32_t low = 0, high = static_cast<std::int32_t>(values.cols);
     while (low < high) {
       const std::int32_t middle = (low + high) / 2;
-      values(matrix, 0, middle) > cutoff ? low = middle + 1 : high = middle;
+      values(matrix, 0, middle) > bound ? low = middle + 1 : high = middle;
     }
     return low;
   }
@@ -109,7 +109,7 @@ class LeastSquaresFromSvd {
   void run(const LeastSquares::Buffers& buffers, Stream stream) const {
     svd_.find(buffers.a, stream);
     const auto ranks = buffers.rank ? View<std::int32_t>::of(buffers.rank, 1, 1) : ranks_;
-    fill(p_.batch, ranks, Rank<Real<T>>{svd_.values, {p_.rtol, p_.atol}}, stream);
+    fill(p_.batch, ranks, Rank<Real<T>>{svd_.values, p_.cutoff}, stream);
     const Units<T> units{svd_.values, ranks.data, scales_, sizes_};
     Operand<T> projections{svd_.u, true};
     if (!p_.inverts) {

@@ -29,7 +29,7 @@ struct SmallTriangles {
   static constexpr int kMostRows = kWarp, kMostVectors = 32;
   std::int64_t batch;
   int n, vectors;
-  Tolerances tolerances;
+  Cutoff cutoff;
   Matrices<const T> r, c;
   Headroom<T> headroom;
   Matrices<T> x;
@@ -65,8 +65,9 @@ class SmallTriangleSolver {
       for (int k = 0; k < p_.n; ++k) square = add_square(square, slot().r[own()][k]);
       const R value = square > floor_ ? std::sqrt(square) : 0;
       const R largest = lanes_max<kSize>(value);
+      const R least = -lanes_max<kSize>(kept ? -value : -largest);
       failed |= !full && largest * scale_.inverse() > Limits<R>::kLargest;
-      if (!full) kept = value > tolerances().cutoff(largest);
+      if (!full) kept = value > cutoff()(largest, least);
     }
     const int rank = lanes_sum<kSize>(int{kept});
     chunk_.report(p_.rank, failed ? 0 : rank);
@@ -92,9 +93,7 @@ class SmallTriangleSolver {
   JAXLINALG_INLINE static int own() { return Team::member(); }
   JAXLINALG_INLINE static Slot& slot() { return Chunk::slot(); }
 
-  JAXLINALG_INLINE Tolerances tolerances() const {
-    return {p_.tolerances.relative, p_.tolerances.absolute * scale_.factor()};
-  }
+  JAXLINALG_INLINE Cutoff cutoff() const { return p_.cutoff.scaled(scale_.factor()); }
 
   // Returns whether R is finite. If not, it is taken as zero.
   JAXLINALG_INLINE bool load() {
@@ -133,7 +132,7 @@ class SmallTriangleSolver {
       x[i] = sum * lanes_broadcast<kSize>(inverse_, i);
       square = add_square(square, x[i]);
     }
-    return tolerances().allow_full_rank(norm, std::sqrt(lanes_sum<kSize>(square)));
+    return proves_full_rank(cutoff(), norm, std::sqrt(lanes_sum<kSize>(square)));
   }
 
   JAXLINALG_INLINE T substitute(T c) const {
@@ -165,7 +164,7 @@ class SmallTriangleSolver {
   // Two lanes take a pair of rows, in the order of a tournament. Returns whether it converged.
   JAXLINALG_INLINE bool orthogonalize(bool active) {
     const R norm = std::sqrt(square_), negligible = Limits<R>::kEpsilon * norm;
-    raise_floor(smaller<double>(negligible, tolerances().cutoff(norm)));
+    raise_floor(smaller<double>(negligible, cutoff().of_full_rank(norm)));
 #pragma unroll 1
     for (int i = 0; i < kSize; ++i) slot().j[i][own()] = from_real<T>(i == own());
     const int rounds = round_up(p_.n, 2) - 1, pair = own() / 2;

@@ -74,9 +74,9 @@ class LargeTriangles {
         substituted_(take_view<T>(allocator, p_.cols, p_.vectors)),
         full_(take_view<std::int32_t>(allocator, 1, 1)),
         steps_(allocator),
-        test_(p_.dtype, p_.batch, {p_.rtol, p_.atol}, r_, full_, steps_),
+        test_(p_.dtype, p_.batch, p_.cutoff, r_, full_, steps_),
         substitute_({p_.dtype, p_.batch, p_.cols, p_.vectors, true, false, true, false}, steps_),
-        decompose_({p_.dtype, p_.batch, p_.cols, p_.cols, p_.vectors, false, p_.rtol, p_.atol},
+        decompose_({p_.dtype, p_.batch, p_.cols, p_.cols, p_.vectors, false, p_.cutoff},
                    allocator) {}
 
   std::size_t reach_per_matrix() const {
@@ -150,16 +150,12 @@ class TallLeastSquares {
       large_->solve(h_, reflected_, buffers, stream);
       return fill(p_.batch, x, ShiftedColumns<T>{x, headroom_, 1}, stream);
     }
-    launch_small_triangles<T>({p_.batch,
-                               static_cast<int>(p_.cols),
-                               static_cast<int>(p_.vectors),
-                               {p_.rtol, p_.atol},
-                               Matrices<const T>::compact(h_.data, p_.rows, p_.cols),
-                               Matrices<const T>::compact(reflected_.data, p_.rows, p_.vectors),
-                               headroom_,
-                               Matrices<T>::compact(buffers.x, p_.cols, p_.vectors),
-                               buffers.rank},
-                              stream);
+    launch_small_triangles<T>(
+        {p_.batch, static_cast<int>(p_.cols), static_cast<int>(p_.vectors), p_.cutoff,
+         Matrices<const T>::compact(h_.data, p_.rows, p_.cols),
+         Matrices<const T>::compact(reflected_.data, p_.rows, p_.vectors), headroom_,
+         Matrices<T>::compact(buffers.x, p_.cols, p_.vectors), buffers.rank},
+        stream);
   }
 
  private:

@@ -199,9 +199,11 @@ class Operation:
     padding: Padding = None
     # Adapters never see None: `without` drops absent operands, and notes their positions here.
     absent: tuple[int, ...] = ()
+    # For a variant that users cannot call: the function that its errors name.
+    variant_of: str | None = None
 
     def __str__(self) -> str:
-        return f"jaxlinalg.{self.name}"
+        return f"jaxlinalg.{self.variant_of or self.name}"
 
     @property
     def symbol(self) -> str:

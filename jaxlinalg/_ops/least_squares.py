@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Generic, NamedTuple, overload
 
-from jaxlinalg._core.description import Number, Operation, Options, Solve, Spec
+from jaxlinalg._core.description import Number, Operation, Options, Solve, Spec, with_flags
 from jaxlinalg._core.dispatch import call
 from jaxlinalg._core.namespace import Array, Arrays, Named, Namespace, adjoint
 from jaxlinalg._core.registry import add, public
@@ -112,10 +112,11 @@ LSTSQ = Operation(
     ),
     solve=Solve(vector_axis=lambda _: -1, folds_mapped=True, by_transpose=True, scratch=7),
 )
-# These also drop the singular values at or below `atol`, and both give the rank.
+# It also drops the singular values at or below `atol`, and gives the rank.
 PINV_ATOL: Operation = replace(
     PINV,
     name="pinv_atol",
+    variant_of="pinv",
     options=(_ATOL, *PINV.options),
     results=lambda items, options: (*_inverse(items, options), _RANK),
     rule=Rule(
@@ -123,9 +124,10 @@ PINV_ATOL: Operation = replace(
     ),
     fuller=None,
 )
-LSTSQ_ATOL = replace(LSTSQ, name="lstsq_atol", options=(_ATOL, *LSTSQ.options))
+# With the flag, the default cutoff is that of `pinv` at any rank, as in both frameworks.
+LSTSQ_AS_PINV = replace(with_flags(LSTSQ, "as_pinv"), name="lstsq_as_pinv", variant_of="lstsq")
 add(PINV_ATOL)
-add(LSTSQ_ATOL)
+add(LSTSQ_AS_PINV)
 
 
 def least_squares(operation: Operation, a: Array, b: Array, options: Options) -> Arrays:
@@ -155,7 +157,11 @@ def lstsq(
 ) -> LstsqResult[T]:
     """The X of least norm that minimises `‖A X − B‖`, at any shape and rank, and that int32 rank.
 
-    `rtol` is as for `pinv`. Batches broadcast, and a `b` of one dimension is a vector. A matrix
-    that is not finite gives NaN throughout and rank 0, and a vector that is not gives one of NaN.
+    `rtol` is as for `pinv`. But a nearly square matrix can fall below that default by chance. So by
+    default the rank is also full if every singular value exceeds
+    `(|m − n| + 1) · √max(m, n, 256) · eps · S[0]`.
+
+    Batches broadcast, and a `b` of one dimension is a vector. A matrix that is not finite gives NaN
+    throughout and rank 0, and a vector that is not gives one of NaN.
     """
     return LstsqResult(*least_squares(LSTSQ, a, b, (rtol, precision)))

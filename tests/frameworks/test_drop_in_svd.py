@@ -17,6 +17,7 @@ from tests.support.backends import place
 from tests.support.smooth import gaussian
 
 A, B = gaussian((2, 5, 3), "complex128"), gaussian((2, 5, 2), "complex128", 1)
+NEARLY_DEFICIENT = np.diag(np.float32([*[1] * 99, 6e-6]))
 GRADED = np.diag([1, 1e-3, 1e-6]).astype("float32")
 LOW_RANK = A[0, :, :2] @ A[1, :2]
 
@@ -68,6 +69,10 @@ class TestJax:
 
         self.assert_alike(function, rtol=1e-6)
 
+    def test_the_default_cutoff_is_the_originals(self):
+        for library in (jaxlinalg.jax, jnp.linalg):
+            assert library.lstsq(NEARLY_DEFICIENT, NEARLY_DEFICIENT)[2] == 99
+
     @pytest.mark.parametrize("a", [A[0], LOW_RANK, np.tri(5, dtype="int64")])
     def test_residuals_as_numpy_gives_them(self, a):
         self.assert_alike(lambda library: library.lstsq(a, B[0], numpy_resid=True))
@@ -86,7 +91,7 @@ class TestJax:
             (lambda x: x.pinv(A, 0.1, rcond=0.1), ValueError, "only one of rtol and rcond"),
             (lambda x: x.svd(A, hermitian=True), ValueError, "square matrices"),
             (lambda x: x.lstsq(A[:1], B[:1]), TypeError, "takes batches"),
-            (lambda x: x.lstsq(A[0], B[0, :4]), ValueError, "needs b of shape"),
+            (lambda x: x.lstsq(A[0], B[0, :4]), ValueError, "lstsq: needs b of shape"),
         ],
     )
     def test_errors(self, call, error, words):
@@ -135,6 +140,11 @@ class TestTorch:
             assert_close((ours.solution, ours.rank), (right.solution, right.rank))
             filled = right if driver in ("gelsd", "gelss") else [b.real.new_empty(0)] * 4
             assert_close(ours[1::2], tuple(filled[1::2]))
+
+    def test_the_default_cutoff_is_the_originals(self):
+        a = torch.tensor(NEARLY_DEFICIENT)
+        assert jaxlinalg.torch.lstsq(a, a, driver="gelsd").rank == 99
+        assert torch.linalg.lstsq(a, a, driver="gelsd").rank == 99
 
     def test_lstsq_is_right_at_deficient_rank(self, device):
         a, b = (torch.tensor(x, device=device) for x in (LOW_RANK, B[0]))
@@ -219,7 +229,7 @@ class TestTorch:
             (lambda x, a: x.pinv(a[0, 0]), "pinv: needs at least 2 dimensions"),
             (lambda x, a: x.lstsq(a, a, driver="qr"), "driver must be"),
             (lambda x, a: x.lstsq(a[0], a), "as many dimensions"),
-            (lambda x, a: x.lstsq(a, a.mT), "needs b of shape"),
+            (lambda x, a: x.lstsq(a, a.mT), "lstsq: needs b of shape"),
             (lambda x, a: x.lstsq(a, a.float()), "same dtype"),
         ],
     )

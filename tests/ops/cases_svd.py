@@ -165,11 +165,20 @@ class Polar(_Singular):
         return np.where(sound, np.max([*errors, norm.orthogonality(basis)], 0), np.inf)
 
 
-def _possible_ranks(s, shape, dtype):
-    """For one matrix. Rounding may carry a singular value across the cutoff."""
-    eps = np.finfo(dtype).eps
-    cutoff, slack = max(shape) * eps * s[0], 4 * eps * s[0]
-    return range(max((s > cutoff + slack).sum(), s[0] > 0), (s > max(cutoff - slack, 0)).sum() + 1)
+def full_rank_bound(shape):
+    """In eps of the largest singular value."""
+    return (abs(shape[0] - shape[1]) + 1) * max(*shape, 256) ** 0.5
+
+
+def _possible_ranks(s, shape, dtype, as_pinv):
+    """For one matrix. Rounding may carry a singular value across a cutoff."""
+    unit = np.finfo(dtype).eps * s[0]
+    cutoff, slack = max(shape) * unit, 4 * unit
+    full = cutoff if as_pinv else min(cutoff, full_rank_bound(shape) * unit)
+    if s[-1] > full + slack:
+        return [len(s)]
+    least, most = max((s > cutoff + slack).sum(), s[0] > 0), (s > max(cutoff - slack, 0)).sum()
+    return [*range(least, most + 1), *[len(s)] * int(s[-1] > max(full - slack, 0))]
 
 
 def _least_squares_error(a, b, x, factors, rank):
@@ -194,12 +203,12 @@ def _least_squares_error(a, b, x, factors, rank):
 
 
 def least_squares_errors(a, b, x, ranks=None):
-    """For a batch. With no `ranks`, each matrix may have taken any that is possible."""
+    """For a batch. With no `ranks`, each matrix may have taken any that is possible for `pinv`."""
     dtype, scale, errors = a.dtype, _scale(a), []
     a, b, x = double(a) / scale, double(b), double(x) * scale
     # xGESDD deflates at some 60 eps of the largest value, which blurs those near the cutoff.
     for i, factors in enumerate(zip(*_refined(a, "gesvd"), strict=True)):
-        possible = _possible_ranks(factors[1], a.shape[1:], dtype)
+        possible = _possible_ranks(factors[1], a.shape[1:], dtype, as_pinv=ranks is None)
         taken = [r for r in possible if ranks is None or r == ranks[i]]
         found = [_least_squares_error(a[i], b[i], x[i], factors, r) for r in taken]
         errors.append(np.nanmin([*found, np.inf]))

@@ -6,8 +6,8 @@ import torch
 
 import jaxlinalg
 from jaxlinalg._core.dispatch import call
-from jaxlinalg._ops.least_squares import LSTSQ_ATOL, PINV_ATOL, least_squares
-from tests.ops.cases_svd import PROPER, REDUCED, SVD
+from jaxlinalg._ops.least_squares import PINV_ATOL
+from tests.ops.cases_svd import PROPER, REDUCED, SVD, full_rank_bound
 from tests.support.checks import assert_close, assert_no
 from tests.support.smooth import gaussian
 
@@ -63,14 +63,51 @@ def test_the_default_cutoff_is_the_longer_side_times_eps(forward_backend, dtype)
         assert forward_backend.run(jaxlinalg.lstsq, x, x)[1] == 2
 
 
+@pytest.mark.parametrize("shape", [(30, 30), (60, 60), (60, 59), (59, 60)])
+def test_lstsq_has_a_lower_bar_for_a_full_rank(forward_backend, shape, dtype):
+    k, bound = min(shape), full_rank_bound(shape) * np.finfo(dtype).eps
+    tails = [(1.5, 1.1), (1.5, 0.9), (1.5, 0), (1e4, 0.9)]
+    copies = 1 if forward_backend.emulated else 4  # for the CPU's vectorised route
+    values = np.array([[*np.ones(k - 2), *np.multiply(tail, bound)] for tail in tails] * copies)
+    a, b = np.zeros((len(values), *shape), dtype), np.ones(shape[0], dtype)
+    a[:, range(k), range(k)] = values
+    x, rank = forward_backend.run(jaxlinalg.lstsq, a, b)
+    assert rank.tolist() == [k, k - 2, k - 2, k - 1] * copies
+    kept = np.arange(k) < rank[:, None]
+    np.testing.assert_allclose(x[:, :k] * np.where(kept, values, 1), kept, atol=1e-5)
+
+
+def test_a_large_square_below_the_cutoff_of_pinv_is_solved(cpu):
+    u, _, vh = np.linalg.svd(gaussian((500, 500), "float64"))
+    values = np.append(np.linspace(1, 0.01, 499), 40 * np.finfo("float32").eps)
+    a, b = (u * values @ vh).astype("float32"), (u[:, 0] + u[:, -1]).astype("float32")
+    x, rank = cpu.run(jaxlinalg.lstsq, a, b)
+    assert rank == 500
+    assert np.linalg.norm(a.astype("float64") @ x - b) < 0.1
+
+
+def test_centring_makes_no_rank(forward_backend):
+    wide, celsius = 100 + gaussian((20, 1000), "float32"), 15 + 2 * gaussian((1000,), "float32")
+    tall = np.stack([celsius, celsius + np.float32(273.15)], 1)
+    for a in (wide, tall):
+        a = a - a.mean(0)
+        assert forward_backend.run(jaxlinalg.lstsq, a, a[:, 0])[1] == min(a.shape) - 1
+
+
+@pytest.mark.parametrize("shape", [(3, 1000), (64, 64), (130, 130)])
+def test_equal_rounding_errors_make_no_rank(forward_backend, shape, dtype):
+    a = (np.ones(shape) * np.linspace(0.51, 0.99, 3)[:, None, None]).astype(dtype)
+    assert forward_backend.run(jaxlinalg.lstsq, a, a[0, :, 0])[1].tolist() == [1, 1, 1]
+
+
 def test_the_larger_of_the_two_cutoffs_counts(forward_backend):
     a = np.diag(np.float32([100, 10, 1]))
     for atol, rtol, rank in ((5, 0, 2), (5, 0.5, 1), (50, 0.05, 1)):
 
-        def ranks(a, options=(atol, rtol, "full")):
-            return call(PINV_ATOL, (a,), options)[1], least_squares(LSTSQ_ATOL, a, a, options)[1]
+        def count(a, options=(atol, rtol, "full")):
+            return call(PINV_ATOL, (a,), options)[1:]
 
-        assert forward_backend.run(ranks, a) == (rank, rank)
+        assert forward_backend.run(count, a)[0] == rank
 
 
 @pytest.mark.parametrize("shape", [(3, 3), (40, 5), (5, 40), (70, 66)])
