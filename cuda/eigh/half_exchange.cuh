@@ -26,7 +26,8 @@ class HalfExchange {
 
   struct alignas(16) Head {
     ClusterMbarrier tail_arrived, scalars_arrived, sums_arrived;
-    Mbarrier multiplied, dotted;                    // by the block's multipliers, and by its owners
+    Mbarrier multiplied;                            // by the block's multipliers
+    Mbarrier dotted, added;                         // by its owners
     alignas(16) float quadratics[kLargestCluster];  // each block's part of t^T A t
     float quadratics_of_lanes[HalfLayout::kWarps][kWarp];
   };

@@ -39,6 +39,7 @@ class HalfOwner {
 #pragma unroll 1
     for (int j = 0; j < kWidth; ++j) {
       share_scalars(j);
+      head().added.arrive();
       reflect(j);
     }
     store_results();
@@ -83,6 +84,8 @@ class HalfOwner {
     const Pair dots = vectors_.dots(j, t_);
 
     head().tail_arrived.wait(j);
+    // The tail implies this, but by way of other blocks, which racecheck does not follow.
+    head().added.wait(j - 1);
     Scalars* const own = exchange_.of_owners();
     own[warp_][lane()] = {dots.at[0], dots.at[1],
                           fma(diagonal_.at[0], t[0] * t[0], diagonal_.at[1] * (t[1] * t[1])), sum};

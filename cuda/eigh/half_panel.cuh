@@ -24,6 +24,7 @@ class HalfReducer {
     if (threadIdx.x == 0) {
       head.multiplied.init(multipliers * kWarp);
       head.dotted.init(p.layout.owners * kWarp);
+      head.added.init(p.layout.owners * kWarp);
       head.tail_arrived.init();
       head.scalars_arrived.init();
       head.sums_arrived.init();

@@ -54,8 +54,9 @@ HalfPanels::HalfPanels(std::int64_t batch, int n, BumpAllocator& allocator) : ba
 void HalfPanels::reduce(const Remainder<float>& rest, Stream stream) const {
   for (int k = 0;; k += kWidth) {
     const Remainder<float> now = rest.from(k, kWidth);
-    launch_half_update(batch_, {ceil_div(now.size, HalfTile::kSide), now.a, scratch_, k > 0},
-                       stream);
+    launch_half_update(
+        batch_, {ceil_div(now.size, HalfTile::kSide), now.a, scratch_, k > 0, k < rest.steps},
+        stream);
     if (k == rest.steps) return;
     const HalfLayout layout = arrange(batch_, now.size);
     launch<reduce_half_panel>({batch_ * layout.blocks, HalfReducer::kThreads,

@@ -13,7 +13,8 @@ struct HalfUpdate {
   int side;  // in tiles
   Matrices<float> a;
   HalfScratch scratch;
-  bool after_panel;  // Otherwise there is nothing to apply.
+  bool after_panel;   // Otherwise there is nothing to apply.
+  bool before_panel;  // Otherwise there is nothing to make.
 };
 
 // The operands for a block's rows and for its columns, padded against bank conflicts.
@@ -117,6 +118,7 @@ __global__ void __launch_bounds__(HalfUpdate::kThreads, 2) update_half_image(Hal
       store_pack(own(i / 2, i % 2), pack);
     }
   }
+  if (!p.before_panel) return;
 
   if (strip <= 1) {
 #pragma unroll
@@ -136,8 +138,8 @@ __global__ void __launch_bounds__(HalfUpdate::kThreads, 2) update_half_image(Hal
       if (col >= row) entry = 0;
     }
   }
-  Halves* const tile =
-      &p.scratch.image(matrix, TilePartition{p.side}.first_of(strip) + down - strip, 0);
+  auto& tile = reinterpret_cast<HalfTile&>(
+      p.scratch.image(matrix, TilePartition{p.side}.first_of(strip) + down - strip, 0));
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     const auto entry = [&](int e) {
@@ -146,7 +148,7 @@ __global__ void __launch_bounds__(HalfUpdate::kThreads, 2) update_half_image(Hal
     Halves row;
 #pragma unroll
     for (int e = 0; e < 8; e += 2) row.at[e / 2] = pack_halves(entry(e), entry(e + 1));
-    tile[HalfTile::place(i, lane)] = row;
+    tile.own(i) = row;
   }
 }
 

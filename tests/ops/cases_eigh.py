@@ -82,6 +82,7 @@ class Eigvalsh(_Hermitian):
         yield self, 2, (n, n), "reduction on a grid"
         if dtype == "float32":
             yield self, multiprocessors(device), (n, n), "cyclic reduction"
+            yield self.fast, multiprocessors(device) // 2, (641, 641), "float16 image"
             n = 550
         yield self, multiprocessors(device) // 2, (n, n), "reduction in a cluster"
         yield self, 5, ({4: 1700, 8: 1200, 16: 800}[size],) * 2, "reduction in memory"
