@@ -103,11 +103,8 @@ struct Chunk {
         const int offset = item - start * size;
         const int row = small_quotient(offset, cols);
         const int col = offset - row * cols;
-        T* element = array + item;
-#pragma unroll 4
-        for (int team = start; team < count; team += step, element += step * size) {
-          visit(slot(team), row, col, *element);
-        }
+        for_each_strided(start, count, step, array + item, step * size,
+                         [&](int team, T& element) { visit(slot(team), row, col, element); });
       }
     }
   }

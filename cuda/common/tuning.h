@@ -25,6 +25,7 @@ struct Tuning {
   } cholesky;
 
   struct {
+    int few_matrices_each;         // up to it, a matrix of 32 x 32 gets a whole warp
     int least_ahead_each;          // bytes to update that pay for look-ahead
     int most_q_alongside_each;     // bytes of Q that the panels hide
     int most_q_beside_ahead_each;  // and those that leave time for look-ahead too

@@ -5,6 +5,21 @@
 
 namespace jaxlinalg::cuda {
 
+// Calls visit(index, element) for every `step`-th index from `first` to before `end`, whose
+// elements lie `distance` apart. Four visits overlap. The compiler's own unrolling would divide by
+// `step`.
+template <class T, class Visit>
+JAXLINALG_INLINE void for_each_strided(int first, int end, int step, T* element, int distance,
+                                       Visit visit) {
+#pragma unroll 1
+  for (; first + 3 * step < end; first += 4 * step) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i, element += distance) visit(first + i * step, *element);
+  }
+#pragma unroll 1
+  for (; first < end; first += step, element += distance) visit(first, *element);
+}
+
 // Calls visit(row, col, element). A thread keeps its column while it walks the rows.
 template <int kThreads, class T, class Visit>
 JAXLINALG_INLINE void for_each_in_window(T* corner, int stride, int rows, int cols, Visit visit) {
@@ -14,10 +29,8 @@ JAXLINALG_INLINE void for_each_in_window(T* corner, int stride, int rows, int co
   if (top >= step) return;
 #pragma unroll 1
   for (int col = member - top * width; col < cols; col += width) {
-    T* element = corner + (top * stride + col);
-#pragma unroll 4
-    for (int row = top; row < rows; row += step, element += step * stride)
-      visit(row, col, *element);
+    for_each_strided(top, rows, step, corner + (top * stride + col), step * stride,
+                     [&](int row, T& element) { visit(row, col, element); });
   }
 }
 

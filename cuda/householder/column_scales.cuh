@@ -89,23 +89,25 @@ void measure_columns(std::int64_t batch, std::int64_t rows, std::int64_t cols, M
   }
 }
 
-// Both passes at once, for 32 columns that a block's registers hold.
+// Both passes at once, for a strip of columns that a block's registers hold.
 template <class T>
 struct MeasureAndScale : ScaleColumns<T> {
-  static constexpr int kRows = 128 / sizeof(T), kMostWarps = 32;  // for each thread
-  int rows;
+  static constexpr int kRows = 128 / sizeof(T);  // for each thread
+  static constexpr int kMostThreads = 1024, kLeastWidth = 32 / sizeof(T);
+  int rows, width_bits;  // A strip has up to 32 columns.
   std::int64_t cols;
 };
 
 template <class T>
-__global__ void __launch_bounds__(MeasureAndScale<T>::kMostWarps* kWarp)
+__global__ void __launch_bounds__(MeasureAndScale<T>::kMostThreads)
     measure_and_scale(MeasureAndScale<T> p) {
   constexpr int kRows = MeasureAndScale<T>::kRows;
   await_earlier_kernels();
-  const auto strips = static_cast<unsigned>(ceil_div(p.cols, kWarp));
-  const int lane = threadIdx.x % kWarp, top = threadIdx.x / kWarp * kRows;
+  const int width = 1 << p.width_bits;
+  const auto strips = static_cast<unsigned>((p.cols + width - 1) >> p.width_bits);
+  const int lane = threadIdx.x % kWarp, top = (threadIdx.x >> p.width_bits) * kRows;
   const std::int64_t matrix = blockIdx.x / strips,
-                     col = std::int64_t{blockIdx.x % strips} * kWarp + lane;
+                     col = std::int64_t{blockIdx.x % strips} * width + (lane & (width - 1));
   const int rows = col < p.cols ? p.rows - top : 0;
   T entries[kRows] = {};
   const T* source = &p.a(matrix, top, col);
@@ -121,6 +123,8 @@ __global__ void __launch_bounds__(MeasureAndScale<T>::kMostWarps* kWarp)
   sync_block();
 #pragma unroll 4
   for (int i = lane; i < blockDim.x; i += kWarp) largest = larger(largest, of_warps[i]);
+  for (int mask = width; mask < kWarp; mask *= 2)
+    largest = larger(largest, shuffle_xor(largest, mask));
   if (top == 0 && rows > 0) {
     p.sizes.size(matrix, col) = largest;
     if (!is_finite_magnitude<Real<T>>(largest)) atomic_max(&p.sizes.failed(matrix), 1);
@@ -137,11 +141,14 @@ template <class T>
 void scale_columns(std::int64_t batch, std::int64_t rows, std::int64_t cols,
                    const ScaleColumns<T>& pass, Stream stream) {
   using Both = MeasureAndScale<T>;
-  if (const std::int64_t warps = ceil_div(rows, Both::kRows); warps <= Both::kMostWarps) {
-    const int threads = static_cast<int>(warps) * kWarp;
+  const std::int64_t down = ceil_div(rows, Both::kRows);
+  int bits = 5;
+  while (down << bits > Both::kMostThreads && 1 << bits > Both::kLeastWidth) --bits;
+  if (down << bits <= Both::kMostThreads) {
+    const int threads = round_up(static_cast<int>(down << bits), kWarp);
     return launch<measure_and_scale<T>>(
-        {batch * ceil_div(cols, kWarp), threads, threads * sizeof(int), Start::kEarly}, stream,
-        Both{pass, static_cast<int>(rows), cols});
+        {batch * ceil_div(cols, 1 << bits), threads, threads * sizeof(int), Start::kEarly}, stream,
+        Both{pass, static_cast<int>(rows), bits, cols});
   }
   measure_columns<T>(batch, rows, cols, pass.a, {}, pass.sizes, stream);
   elementwise(batch, rows, cols, pass, stream);

@@ -36,7 +36,7 @@ class WidePanel {
     WindowReflectors<T> reflectors;
     Conditioning conditioning;
     union {
-      typename Conditioning::Scratch scratch;
+      typename Conditioning::Pass pass;
       Square gram_parts[kWarps];
       typename Slice::template Products<kSummerCols> parts[kSummers];
     };
@@ -84,14 +84,9 @@ class WidePanel {
       copy_async_padded(&own, &stored, present * sizeof(T));
     });
     // A loop, so that it branches. Racecheck takes a predicated one for a write by every thread.
+    const int sets = p_.blocks > 1 ? 2 : 1;
 #pragma unroll 1
-    for (int i = 0; i < (threadIdx.x > 0 ? 0 : p_.blocks > 1 ? 2 : 1); ++i) {
-      if (i == 0) shared().summed.init(kSummerThreads);
-      if (p_.blocks == 1) break;
-      shared().gram_arrived[i].init();
-      shared().parts_arrived[i].init();
-      shared().sums_arrived[i].init();
-    }
+    for (int i = threadIdx.x * sets; i < sets; ++i) init_barriers(i);
     wait_for_copies();
     sync_cluster_or_block(p_.blocks);
 
@@ -101,21 +96,31 @@ class WidePanel {
     for (int done = 0, round = 0, tries = 0; done < p_.cols; ++round) {
       const int window = done & -kWindow;
       const bool has_rest = window + kWindow < cols_, tried = passes >= planned;
-      share_gram(round, window);
+      share_gram(round, window, tried);
       sync_block();
       if (warp_ == 0) {
-        await_gram(round);
-        if (tried) find_reflectors(round, window, done - window, passes);
+        await_gram(round, tried);
+        if (tried) {
+          find_reflectors(round, window, done - window, passes);
+        } else {
+          Conditioning::plan(gram_inbox(round), p_.blocks, shared().pass);
+        }
       } else if (warp_ % 4 != 0 && has_rest && tried) {
         share_sums(tries, window);
       }
-      tries += tried;
       sync_block();
-      const unsigned found = tried ? shared().reflectors.found : 0;
       const Slice own{slice_.at(0, window), slice_.stride};
+      if (!tried) {
+        needed += shared().pass.needed;
+        if (shared().pass.exhausted)
+          planned = smaller(larger(planned, passes + 2), Conditioning::kMostPasses);
+        shared().conditioning.apply(shared().pass, passes++, own, larger(0, window - top_), rows_);
+        continue;
+      }
+      ++tries;
+      const unsigned found = shared().reflectors.found;
       if (found == 0) {
-        needed += shared().conditioning.pass(passes++, gram_inbox(round), p_.blocks, own,
-                                             larger(0, window - top_), rows_, shared().scratch);
+        planned = passes + 1;
         continue;
       }
       weigh_and_finish(window, found);
@@ -148,6 +153,14 @@ class WidePanel {
 
   JAXLINALG_INLINE Pack<T>* parts_inbox() const {
     return sums_[2 * kPacks] + gram_inbox_packs(p_.blocks);
+  }
+
+  JAXLINALG_INLINE void init_barriers(int set) const {
+    if (set == 0) shared().summed.init(kSummerThreads);
+    if (p_.blocks == 1) return;
+    shared().gram_arrived[set].init();
+    shared().parts_arrived[set].init();
+    shared().sums_arrived[set].init();
   }
 
   JAXLINALG_INLINE bool has_top(int window) const { return within(window - top_, height_); }
@@ -183,48 +196,57 @@ class WidePanel {
     }
   }
 
-  // Every block gets every block's part, and the window's top. Four lanes see to each pack.
-  JAXLINALG_INLINE void share_gram(int round, int window) const {
+  // Every block gets every block's part. The window's top goes `apart`, or else into the sum. A
+  // block sends only some 24 bytes a cycle, so the top leaves while the rest is summed.
+  JAXLINALG_INLINE void share_gram(int round, int window, bool apart) const {
+    const int first = apart ? bottom(window) : larger(0, window - top_);
+    if (apart && has_top(window)) {
+      send_square(round, p_.blocks, kWarps - 1 - warp_, [&](int index, int col, int) {
+        return slice_.down(window - top_, index, window + col);
+      });
+    }
     // Four warps at a time, until they have a run of rows each.
-    const int runs = ceil_div<unsigned>(larger(0, rows_ - bottom(window)), 4 * Slice::kDepth);
+    const int runs = ceil_div<unsigned>(larger(0, rows_ - first), 4 * Slice::kDepth);
     const int fours = smaller(runs, kWarps / 4);
     if (warp_ < 4 * fours) {
-      slice_.template sum<kWindow>(window, window, bottom(window) + warp_ * Slice::kDepth, rows_,
-                                   kWarps, shared().gram_parts[warp_]);
+      slice_.template sum<kWindow>(window, window, first + warp_ * Slice::kDepth, rows_, kWarps,
+                                   shared().gram_parts[warp_]);
     }
     sync_block();
-#pragma unroll 1
-    for (int start = 8 * warp_; start < (has_top(window) ? 2 : 1) * kSquarePacks;
-         start += 8 * kWarps) {
-      const unsigned item = start + lane() % 8;
-      const int index = item / kWindow % kPacks, col = item % kWindow, quarter = lane() / 8;
-      Pack<T> pack;
-      if (start < kSquarePacks) {
-        pack =
-            sum_packs(shared().gram_parts[quarter][index][col].at, 4 * kSquarePacks * kPack, fours);
+    send_square(round, block_, warp_, [&](int index, int col, int quarter) {
+      Pack<T> pack =
+          sum_packs(shared().gram_parts[quarter][index][col].at, 4 * kSquarePacks * kPack, fours);
 #pragma unroll
-        for (T& entry : pack.at) {
-          entry = entry + shuffle_xor(entry, 8);
-          entry = entry + shuffle_xor(entry, 16);
-        }
-      } else {
-        pack = slice_.down(window - top_, index, window + col);
+      for (T& entry : pack.at) {
+        entry = entry + shuffle_xor(entry, 8);
+        entry = entry + shuffle_xor(entry, 16);
       }
-      Pack<T>& place = gram_inbox(round)[start < kSquarePacks ? block_ : p_.blocks][index][col];
-      if (p_.blocks == 1) {
-        if (quarter == 0) place = pack;
-        continue;
-      }
-#pragma unroll 1
-      for (int block = quarter; block < p_.blocks; block += 4)
-        shared().gram_arrived[round & 1].store_async(pack, &place, block);
-    }
+      return pack;
+    });
   }
 
-  JAXLINALG_INLINE void await_gram(int round) const {
+  // To a place in every block's inbox. Four lanes see to each pack, get(index, col, their number).
+  template <class Get>
+  JAXLINALG_INLINE void send_square(int round, int place, int sender, Get get) const {
+    static_assert(kSquarePacks <= 8 * kWarps);
+    if (8 * sender >= kSquarePacks) return;
+    const unsigned item = 8 * sender + lane() % 8;
+    const int index = item / kWindow, col = item % kWindow, quarter = lane() / 8;
+    const Pack<T> pack = get(index, col, quarter);
+    Pack<T>& target = gram_inbox(round)[place][index][col];
+    if (p_.blocks == 1) {
+      if (quarter == 0) target = pack;
+      return;
+    }
+#pragma unroll 1
+    for (int block = quarter; block < p_.blocks; block += 4)
+      shared().gram_arrived[round & 1].store_async(pack, &target, block);
+  }
+
+  JAXLINALG_INLINE void await_gram(int round, bool with_top) const {
     if (p_.blocks == 1) return;
     ClusterMbarrier& arrived = shared().gram_arrived[round & 1];
-    if (lane() == 0) arrived.expect_tx((p_.blocks + 1) * sizeof(Square));
+    if (lane() == 0) arrived.expect_tx((p_.blocks + with_top) * sizeof(Square));
     arrived.wait(round >> 1);
   }
 

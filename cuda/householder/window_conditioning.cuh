@@ -9,39 +9,67 @@
 
 namespace jaxlinalg::cuda::householder {
 
-// In shared memory. Each public function is for a whole block, in which a thread has each entry of
-// a square.
+// In shared memory. In the functions for a whole block, a thread has each entry of a square.
 template <class T>
 class WindowConditioning {
   using R = Real<T>;
-  static constexpr int kSize = WindowReflectors<T>::kSize, kPack = Pack<T>::kSize;
+  using Lanes = WindowSquare<T>;
+  static constexpr int kSize = Lanes::kSize, kPack = Lanes::kPack, kSlots = Lanes::kSlots;
   using Square = T[kSize][kSize];
 
  public:
   // Enough for a condition number of 1 / eps.
   static constexpr int kMostPasses = 3;
 
-  struct alignas(16) Scratch {
-    Square gram, u;
+  struct alignas(16) Pass {
+    Square u;
+    bool needed;     // whether a column loses most of its size
+    bool exhausted;  // whether one loses as much as the shift allows
   };
 
-  // Takes the Gram matrix and the top as WindowFactorization does, and rows `first` to before
-  // `end`. Returns whether there was need of it.
-  JAXLINALG_INLINE bool pass(int number, const typename WindowFactorization<T>::Square* squares,
-                             int parts, const PanelSlice<T>& window, int first, int end,
-                             Scratch& scratch) {
-    if (has_entry()) scratch.gram[i()][j()] = gram_entry(squares, parts);
-    sync_block();
-    const bool needed = block_any(warp_index() == 0 && factor(scratch));
+  // By one warp, from the Gram matrix's parts. The shift outweighs its errors. A pivot that still
+  // comes out too small is not used.
+  JAXLINALG_INLINE static void plan(const typename Lanes::Stored* parts, int count, Pass& pass) {
+    T column[kSlots];
+    Lanes::load_sum(column, parts, count);
+    R square = 0;
+#pragma unroll
+    for (int s = 0; s < kSlots; ++s) square = Lanes::row(s) == j() ? real(column[s]) : square;
+    const R shift = fma(square, 64 * Limits<R>::kEpsilon, Limits<R>::kSafeSquare);
+    R own_pivot = square;
+#pragma unroll
+    for (int k = 0; k < kSize; ++k) {
+      const int owner = Lanes::half_of(k);
+      const T entry = column[Lanes::slot_of(k)];
+      const R pivot = real(entry) + shift;
+      const R inverse = quick_reciprocal(real(entry) > -shift / 2 ? pivot : Limits<R>::kLargest);
+      const T u = Lanes::from(entry, owner, j()) * Lanes::from(inverse, owner, k);
+      if (Lanes::half() == owner && j() == k) own_pivot = pivot;
+      if (i() == 0) pass.u[k][j()] = select(j() > k, u, T{});
+#pragma unroll
+      for (int s = 0; s < kSlots; ++s) {
+        if (Lanes::row(s, 1) > k)
+          column[s] = fma(-conj(Lanes::from(entry, owner, Lanes::row(s))), u, column[s]);
+      }
+    }
+    if (i() == 0) pass.u[j()][j()] = from_real<T>(1);
+    const bool lost = 2 * own_pivot < square;
+    const bool needed = warp_any(lost), exhausted = warp_any(lost && own_pivot < 4 * shift);
+    if (threadIdx.x == 0) pass.needed = needed, pass.exhausted = exhausted;
+  }
+
+  // Divides the rows from `first` to before `end` by U.
+  JAXLINALG_INLINE void apply(const Pass& pass, int number, const PanelSlice<T>& window, int first,
+                              int end) {
     const T entry = !has_entry()  ? T{}
-                    : number == 0 ? scratch.u[i()][j()]
-                                  : times_product(scratch.u[i()]);
+                    : number == 0 ? pass.u[i()][j()]
+                                  : times_product(pass.u[i()]);
+    // From the last thread, since the first have the entries.
 #pragma unroll 1
-    for (int row = first + threadIdx.x; row < end; row += blockDim.x)
-      substitute(window.at(row, 0), scratch.u);
+    for (int row = first + blockDim.x - 1 - threadIdx.x; row < end; row += blockDim.x)
+      substitute(window.at(row, 0), pass.u);
     sync_block();
     if (has_entry()) product_[i()][j()] = entry;
-    return needed;
   }
 
   // Gives the factored window's top, from its row `top`, the R of the columns as they were.
@@ -55,46 +83,8 @@ class WindowConditioning {
 
  private:
   JAXLINALG_INLINE static int i() { return threadIdx.x / kSize; }
-  JAXLINALG_INLINE static int j() { return threadIdx.x % kSize; }
+  JAXLINALG_INLINE static int j() { return Lanes::col(); }
   JAXLINALG_INLINE static bool has_entry() { return i() < kSize; }
-
-  JAXLINALG_INLINE static T gram_entry(const typename WindowFactorization<T>::Square* squares,
-                                       int parts) {
-    T sum{};
-#pragma unroll 4
-    for (int part = 0; part < parts; ++part)
-      sum = sum + squares[part][i() / kPack][j()].at[i() % kPack];
-#pragma unroll
-    for (int index = 0; index < kSize / kPack; ++index) {
-      const Pack<T> left = squares[parts][index][i()], right = squares[parts][index][j()];
-#pragma unroll
-      for (int e = 0; e < kPack; ++e) sum = fma(conj(left.at[e]), right.at[e], sum);
-    }
-    return sum;
-  }
-
-  // By one warp, with a column to each lane. The shift outweighs the Gram matrix's errors. A pivot
-  // that still comes out too small is not used. Returns whether the lane's lost most of its size.
-  JAXLINALG_INLINE static bool factor(Scratch& scratch) {
-    const R square = real(scratch.gram[j()][j()]),
-            shift = fma(square, 64 * Limits<R>::kEpsilon, Limits<R>::kSafeSquare);
-    T column[kSize];
-#pragma unroll
-    for (int k = 0; k < kSize; ++k) column[k] = scratch.gram[k][j()];
-    bool lost = false;
-#pragma unroll
-    for (int k = 0; k < kSize; ++k) {
-      const R pivot = real(column[k]) + shift;
-      lost |= j() == k && 2 * pivot < square;
-      const T u = column[k] * shuffle(2 * pivot > shift ? quick_reciprocal(pivot) : 0, k, kSize);
-      if (i() == 0) scratch.u[k][j()] = select(j() > k, u, from_real<T>(j() == k));
-#pragma unroll
-      for (int row = 0; row < kSize; ++row) {
-        if (row > k) column[row] = fma(-conj(shuffle(column[k], row, kSize)), u, column[row]);
-      }
-    }
-    return lost;
-  }
 
   JAXLINALG_INLINE static void substitute(T* row, const Square& u) {
     T x[kSize];
@@ -115,10 +105,12 @@ class WindowConditioning {
 
   // The thread's entry, given its row of an upper triangular matrix.
   JAXLINALG_INLINE T times_product(const T* row) const {
-    T sum{};
-#pragma unroll 4
-    for (int k = i(); k <= j(); ++k) sum = fma(row[k], product_[k][j()], sum);
-    return sum;
+    T entries[kSize], sums[2] = {};
+    load_packs(entries, row);
+#pragma unroll
+    for (int k = 0; k < kSize; ++k)
+      sums[k % 2] = fma(select(k >= i(), entries[k], T{}), product_[k][j()], sums[k % 2]);
+    return sums[0] + sums[1];
   }
 
   alignas(16) Square product_;  // of all passes' U

@@ -6,16 +6,16 @@
 // of B x cancel, so the reflectors end before a column in which they do. The rest take another sum.
 #pragma once
 
-#include "cuda/common/lanes.cuh"
 #include "cuda/common/scaling.cuh"
 #include "cuda/householder/reflection.cuh"
+#include "cuda/householder/window_square.cuh"
 
 namespace jaxlinalg::cuda::householder {
 
 template <class T>
 struct alignas(16) WindowReflectors {
   using R = Real<T>;
-  static constexpr int kSize = sizeof(T) == 4 ? 16 : 8, kPack = Pack<T>::kSize;
+  static constexpr int kSize = WindowSquare<T>::kSize, kPack = Pack<T>::kSize;
 
   // Row j is for reflector j, and is zero unless that was found.
   // Up to entry j, its bottom as a combination of B's columns. After that, its top.
@@ -76,39 +76,24 @@ struct alignas(16) WindowReflectors {
   }
 };
 
-// Finds them, in one warp. Two lanes have a column, and take its packs of rows in turn.
+// Finds them, in one warp.
 template <class T>
-class WindowFactorization {
+class WindowFactorization : WindowSquare<T> {
   using R = Real<T>;
   using Found = WindowReflectors<T>;
-  static constexpr int kSize = Found::kSize, kPack = Found::kPack, kSlots = kSize / 2;
+  using Square = WindowSquare<T>;
+  using Square::col, Square::from, Square::half, Square::row;
+  using Square::kPack, Square::kSize, Square::kSlots;
 
   // How far the squares of a column's terms may exceed the square of their sum.
   static constexpr R kMostCancellation = 4;
 
  public:
-  // For each column, its packs.
-  using Square = Pack<T>[kSize / kPack][kSize];
-
   // The Gram matrix comes in parts, and the top after them. Columns before `first` are finished.
-  JAXLINALG_INLINE WindowFactorization(int first, const Square* squares, int parts)
+  JAXLINALG_INLINE WindowFactorization(int first, const typename Square::Stored* squares, int parts)
       : first_(first) {
-    const auto read = [&](T(&entries)[kSlots], int part) {
-      load_packs<2 * kSize>(entries, squares[part][half()][col()].at);
-    };
-    read(column_, parts);
-    read(products_, 0);
-#pragma unroll 1
-    for (int part = 1; part < parts; part += 4) {
-      T more[4][kSlots] = {};
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        if (part + i < parts) read(more[i], part + i);
-      }
-#pragma unroll
-      for (int s = 0; s < kSlots; ++s)
-        products_[s] = products_[s] + ((more[0][s] + more[1][s]) + (more[2][s] + more[3][s]));
-    }
+    Square::load(column_, squares[parts]);
+    Square::load_sum(products_, squares, parts);
     if (first == 0) return;
 #pragma unroll
     for (int s = 0; s < kSlots; ++s) {
@@ -160,19 +145,8 @@ class WindowFactorization {
   }
 
  private:
-  JAXLINALG_INLINE static int col() { return threadIdx.x % kSize; }
-  JAXLINALG_INLINE static int half() { return threadIdx.x / kSize % 2; }
-
-  JAXLINALG_INLINE static int row(int slot, int of_half = half()) {
-    return (slot / kPack * 2 + of_half) * kPack + slot % kPack;
-  }
-
-  JAXLINALG_INLINE static T from(T value, int of_half, int of_col) {
-    return shuffle(value, of_half * kSize + of_col, 2 * kSize);
-  }
-
   JAXLINALG_INLINE void reflect(int j) {
-    const int slot = j / (2 * kPack) * kPack + j % kPack, owner = j / kPack % 2;
+    const int slot = Square::slot_of(j), owner = Square::half_of(j);
     const T alpha = from(column_[slot], owner, j), pivot_entry = from(column_[slot], owner, col());
     T column[kSlots], products[kSlots], parts[2] = {};
 #pragma unroll

@@ -106,10 +106,8 @@ class BlockedQr {
     }
     phase.next("results");
     fill_nan_in_q(q, stream);
-    if (buffers.tau)
-      elementwise(p_.batch, 1, p_.reflectors, FillNan<T>{tau_, sizes_.words}, stream);
-    elementwise(p_.batch, p_.r_rows, p_.cols, ExtractR<T>{work_, r, sizes_, buffers.tau != nullptr},
-                stream);
+    elementwise(p_.batch, p_.r_rows, p_.cols,
+                ExtractR<T>{work_, r, sizes_, buffers.tau ? tau_ : Matrices<T>{}}, stream);
   }
 
   bool factors() const { return p_.r_rows > 0; }

@@ -12,10 +12,12 @@ struct ExtractR {
   Matrices<const T> compact;
   Matrices<T> r;
   householder::ColumnSizes<T> sizes;
-  bool with_reflectors;
+  Matrices<T> tau;  // null without the reflectors
 
   JAXLINALG_INLINE void operator()(const Run<kRows>& run) const {
-    const bool failed = sizes.failed(run.matrix);
+    const bool failed = sizes.failed(run.matrix), with_reflectors = tau.data;
+    if (with_reflectors && failed && run.top <= run.col && run.col < run.top + run.rows)
+      tau(run.matrix, 0, run.col) = not_a_number<T>();
     if (with_reflectors && r.data == compact.data && run.top > run.col && !failed) return;
     const auto scale = sizes.scale(run.matrix, run.col);
     run.map(

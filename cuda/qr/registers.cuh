@@ -164,8 +164,8 @@ __global__ void __launch_bounds__(Tiling::Team::kBlockThreads, Tiling::kBlocks)
 }
 
 template <class T, class Tiling>
-constexpr Route<Householder> register_route() {
-  return {"registers", Tiling::kRows, Tiling::kCols,
+constexpr Route<Householder> register_route(const char* name = "registers") {
+  return {name, Tiling::kRows, Tiling::kCols,
           [](const Task<Householder>& task, Stream stream) {
             const Grid grid =
                 Chunk<typename Tiling::Team, QrSlot<T, Tiling>>::grid(task.batch, Start::kEarly);

@@ -25,29 +25,54 @@ inline bool suits_192(const Householder& p, const Device& device) {
          (p.reflectors < 160 && p.batch <= device.multiprocessors);
 }
 
-template <class T, class... Tilings, class... Conditional>
-constexpr auto tiled(Conditional... conditional) {
-  return std::array{register_route<T, Tilings>()..., conditional...,
-                    planned_route<Householder, BlockedQr<T>>("blocked")};
+// A batch that leaves schedulers idle is done sooner by a warp for each matrix.
+inline bool few(const Householder& p, const Device& device) {
+  return p.batch <= device.tuning->qr.few_matrices_each * device.multiprocessors;
 }
 
-// Tiling<rows, cols, row lanes, column groups, blocks>, by area.
+template <class T, int... kTiling>
+constexpr Route<Householder> kTile = register_route<T, Tiling<kTiling...>>();
+
+// kTile<T, rows, cols, row lanes, column groups, blocks>, by area.
 template <class T>
 constexpr auto table() {
+  constexpr auto kBlocked = planned_route<Householder, BlockedQr<T>>("blocked");
   if constexpr (sizeof(T) == 4) {
-    return tiled<T, Tiling<4, 4, 1, 1>, Tiling<8, 8, 1, 1>, Tiling<16, 16, 1, 4>,
-                 Tiling<32, 8, 4, 2>, Tiling<32, 32, 2, 8>, Tiling<128, 8, 8, 4>,
-                 Tiling<64, 64, 4, 16, 8>, Tiling<128, 32, 8, 8>, Tiling<32, 128, 2, 32>,
-                 Tiling<256, 16, 16, 4>, Tiling<256, 32, 16, 8, 3>, Tiling<128, 128, 8, 16, 2>>(
-        register_route<T, Tiling<192, 192, 8, 32>>().when(suits_192),
-        register_route<T, Tiling<224, 224, 8, 32>>().when(nearly_square_and_many));
+    return std::array{
+        kTile<T, 4, 4, 1, 1>,
+        kTile<T, 8, 8, 1, 1>,
+        kTile<T, 16, 16, 1, 4>,
+        kTile<T, 32, 8, 4, 2>,
+        register_route<T, Tiling<32, 32, 4, 8>>("registers for few").when(few),
+        kTile<T, 32, 32, 2, 8>,
+        kTile<T, 128, 8, 8, 4>,
+        kTile<T, 64, 64, 4, 16, 8>,
+        kTile<T, 128, 32, 8, 8>,
+        kTile<T, 32, 128, 2, 32>,
+        kTile<T, 256, 16, 16, 4>,
+        kTile<T, 256, 32, 16, 8, 3>,
+        kTile<T, 128, 128, 8, 16, 2>,
+        kTile<T, 192, 192, 8, 32>.when(suits_192),
+        kTile<T, 224, 224, 8, 32>.when(nearly_square_and_many),
+        kBlocked,
+    };
   } else if constexpr (sizeof(T) == 8) {
-    return tiled<T, Tiling<4, 4, 1, 1, 16>, Tiling<8, 8, 1, 4>, Tiling<16, 16, 2, 8, 12>,
-                 Tiling<32, 32, 4, 8>, Tiling<128, 16, 8, 8>, Tiling<64, 64, 8, 16>,
-                 Tiling<128, 128, 8, 32>>();
+    return std::array{
+        kTile<T, 4, 4, 1, 1, 16>,   kTile<T, 8, 8, 1, 4>,
+        kTile<T, 16, 16, 2, 8, 12>, kTile<T, 32, 32, 4, 8>,
+        kTile<T, 128, 16, 8, 8>,    kTile<T, 64, 64, 8, 16>,
+        kTile<T, 128, 128, 8, 32>,  kBlocked,
+    };
   } else {
-    return tiled<T, Tiling<4, 4, 1, 2>, Tiling<8, 8, 2, 4>, Tiling<16, 16, 4, 8>,
-                 Tiling<32, 32, 4, 16>, Tiling<64, 64, 8, 32>, Tiling<96, 96, 16, 24>>();
+    return std::array{
+        kTile<T, 4, 4, 1, 2>,
+        kTile<T, 8, 8, 2, 4>,
+        kTile<T, 16, 16, 4, 8>,
+        kTile<T, 32, 32, 4, 16>,
+        kTile<T, 64, 64, 8, 32>,
+        kTile<T, 96, 96, 16, 24>,
+        kBlocked,
+    };
   }
 }
 

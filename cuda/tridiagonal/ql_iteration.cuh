@@ -17,9 +17,10 @@ struct QlIteration {
   JAXLINALG_INLINE unsigned live_couplings(R floor) const {
     unsigned live = 0;
 #pragma unroll
-    for (int i = 0; i < kSize - 1; ++i) {
+    for (int i = kSize - 2; i >= 0; --i) {
       const R negligible = fma(fabs(d[i]) + fabs(d[i + 1]), Limits<R>::kEpsilon / 4, floor);
-      if (fabs(e[i]) > negligible) live |= 1u << i;
+      // By the sign bit, since comparisons would queue for one predicate register.
+      live = live << 1 | static_cast<unsigned>(high_word(negligible - fabs(e[i]))) >> 31;
     }
     return live;
   }
@@ -46,8 +47,8 @@ struct QlIteration {
     constexpr int kGroup = Limits<R>::kSingle && kSize > 8 ? 3 : 1;
     const R shift = wilkinson_shift(lowest_set_bit(block));
     const unsigned follows = block & block >> 1;
-    R c = 1, s = 0;
-    int sign = 0;  // the bulge's
+    R c = 1, s = 1;  // So a first bulge is its coupling, unless the group has identities before it.
+    int sign = 0;    // the bulge's
 #pragma unroll
     for (int top = (kSize - 2) / kGroup * kGroup; top >= 0; top -= kGroup) {
       if ((block >> top) % (1 << kGroup) == 0) continue;
@@ -57,7 +58,7 @@ struct QlIteration {
         sign = (kGroup == 1 || goes_on ? sign : 0) ^ high_word(e[i]);
         const R nudge = copysign(least(), from_high_word<R>(sign));
         const R target = goes_on ? e[i + 1] : within ? d[i + 1] - shift : 1;
-        const R bulge = goes_on ? fma(s, e[i], nudge) : within ? e[i] : 0;
+        const R bulge = kGroup == 1 || goes_on ? fma(s, e[i], nudge) : within ? e[i] : 0;
         const R kept = c * e[i], square = fma(bulge, bulge, target * target);
         const R inverse = inverse_root(square);
         const R mixed = fma(d[i] - d[i + 1], bulge, 2 * target * kept) * inverse;

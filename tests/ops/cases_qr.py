@@ -59,6 +59,8 @@ class Geqrf(_Householder):
         return _residual(norm, double(a), reflect(h, tau), double(np.triu(h[:, : tau.shape[-1]])))
 
     def launches(self, dtype, device):
+        if dtype == "float32":
+            yield self, 16 * multiprocessors(device) + 1, (19, 19), "many"
         for regime, (rows, batch) in panel_regimes(dtype, device).items():
             yield self, batch, (rows, 3 if regime == "streaming" else 35), f"panels, {regime}"
 

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+from tests.ops import cases_qr
 from tests.support.checks import assert_no, assert_same_bits
 from tests.support.forms import FORMS, MAIN_FORMS, PLAIN_FORMS
 from tests.support.large import multiprocessors, repeated_complaints, sample
@@ -85,6 +86,16 @@ def test_eigh_by_ql_in_the_batches_that_take_it(kernel_backend, dtype):
         assert routes == ["divide and conquer 32x32", "implicit QL 16x16"]
         a = form.matrices(form.families, (n, n), dtype)
         assert_no(repeated_complaints(kernel_backend, form, a, batch, form.families))
+
+
+@pytest.mark.parametrize("form", cases_qr.FORMS, ids=str)
+@pytest.mark.parametrize("shape", [(32, 32), (17, 9), (9, 31)], ids=str)
+def test_qr_in_a_batch_that_fills_the_card(kernel_backend, form, shape):
+    batch, device = 16 * multiprocessors(kernel_backend.device) + 1, kernel_backend.device
+    routes = [form.route((b, *shape), "float32", device) for b in (batch - 1, batch)]
+    assert routes == ["registers for few 32x32", "registers 32x32"]
+    a = form.matrices(form.families, shape, "float32")
+    assert_no(repeated_complaints(kernel_backend, form, a, batch, form.families))
 
 
 @pytest.mark.parametrize("form", [FORMS["eigh"], FORMS["eigvalsh"]], ids=str)

@@ -62,6 +62,15 @@ def test_heights_from_one_block_to_beyond_a_cluster(kernel_backend, dtype):
         assert_no(kernel_backend.complaints(QR, QR.matrices(names, shape, dtype), names))
 
 
+@pytest.mark.parametrize("rows", [513, 1024, 1025, 2048, 2049, 4096, 4097])
+def test_any_row_sets_its_columns_scale(kernel_backend, dtype, rows):
+    """The taller the matrix, the fewer columns a block scales."""
+    (a,), cols = GEQRF.random(2, (rows, 9), dtype), np.arange(9)
+    a[:, np.linspace(rows - 1, 0, 9).astype(int), cols] = np.finfo(dtype).max ** (0.6 + cols / 30)
+    assert_no(kernel_backend.complaints(GEQRF, a, ["huge entries"] * 2))
+    assert_no(plant(kernel_backend, GEQRF, [a], [(0, (rows - 1, 8), np.inf, 1)]))
+
+
 def test_a_large_batch_takes_a_panel_by_halves(kernel_backend, dtype):
     shape = (panel_block_rows(dtype) // 2, 70 if dtype == "complex128" else 120)
     a, batch = QR.matrices(["random"], shape, dtype), multiprocessors(kernel_backend.device) + 1

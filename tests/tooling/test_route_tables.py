@@ -58,7 +58,7 @@ def test_the_gpu_takes_the_first_route_that_the_table_allows(op, dtype, hopper):
     limits = {side for _, shape, _ in routes for side in shape} - {np.inf}
     sides = sorted({side + step for side in limits | {159, 256, 511, 639, 848} for step in (0, 1)})
     if op == "qr":
-        shapes, batches = itertools.product(sides, sides), (2, 3, P, P + 1)
+        shapes, batches = itertools.product(sides, sides), (2, 3, P, P + 1, 16 * P, 16 * P + 1)
     else:
         shapes = zip(sides, sides, strict=True)
         batches = [each * P + step for each in (0, 1, 2, 8, 32) for step in (0, 1, 3)][1:]
