@@ -91,8 +91,8 @@ void launch_substitution(std::int64_t batch, const Substitution<T>& s, Stream st
 template <class T>
 PanelPlan<T> PanelPlan<T>::of(const Panel<T>& whole) {
   const PanelPlan narrow{kQrPanel, 0};
-  // A window takes as long for a few columns as for all.
-  if (whole.cols <= 4) return narrow;
+  // A window whose columns cancel, as collinear ones do, loses more than so few windows gain.
+  if (whole.cols < kQrPanel || (whole.cols == kQrPanel && whole.batch > 2)) return narrow;
   const auto wide = [&](int width) {
     return PanelPlan{width, wide_blocks<T>(whole.batch, whole.rows, smaller(width, whole.cols))};
   };

@@ -19,10 +19,11 @@ inline bool nearly_square_and_many(const Householder& p, const Device& device) {
   return nearly_square(p) && 2 * p.batch > device.multiprocessors;
 }
 
-// In one turn of the card, the launches that the tile spares make up for the waste.
+// In one turn of the card, the launches that the tile spares make up for the waste. The blocked
+// route's time depends on the data, and only a few nearly full tiles are sure to gain by it.
 inline bool suits_192(const Householder& p, const Device& device) {
-  return nearly_square_and_many(p, device) ||
-         (p.reflectors < 160 && p.batch <= device.multiprocessors);
+  if (p.reflectors > 176) return 8 * p.batch > device.multiprocessors;
+  return nearly_square(p) || p.batch <= device.multiprocessors;
 }
 
 // A batch that leaves schedulers idle is done sooner by a warp for each matrix.

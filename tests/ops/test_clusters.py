@@ -36,7 +36,7 @@ def test_a_reduction_in_a_cluster(name, dtype, n):
     ("name", "shape"),
     [
         ("eigvalsh", (200, 200)),
-        *(("qr", (rows, 19)) for rows in (500, 1100)),
+        *(("qr", (rows, 35)) for rows in (500, 1100)),
         *(("lu_factor", (rows, 21)) for rows in (1024, 2100)),
     ],
     ids=str,

@@ -50,14 +50,14 @@ def test_both_sides_of_each_change_of_narrow_panel(dtype):
 def test_a_non_finite_entry_in_a_cluster_fails_only_its_matrix(kernel_backend, dtype):
     rows, batch = panel_regimes(dtype, kernel_backend.device)["cluster"]
     faults = [(0, (rows - 1, 2), np.nan, 1)]
-    assert_no(plant(kernel_backend, QR, QR.random(batch, (rows, 21), dtype), faults))
+    assert_no(plant(kernel_backend, QR, QR.random(batch, (rows, 35), dtype), faults))
 
 
 def test_heights_from_one_block_to_beyond_a_cluster(kernel_backend, dtype):
     """On the way the panel is cut into two parts, and then four."""
     heights = np.geomspace(270, 20 * panel_block_rows(dtype), 24).astype(int).tolist()
     for rows in sample(kernel_backend, heights, 1, dtype):
-        shape = (rows, 19 if kernel_backend.emulated else 131)
+        shape = (rows, 35 if kernel_backend.emulated else 131)
         names = sample(kernel_backend, ["extreme_columns", "singular"], 1, dtype)
         assert_no(kernel_backend.complaints(QR, QR.matrices(names, shape, dtype), names))
 
@@ -78,7 +78,7 @@ def test_a_large_batch_takes_a_panel_by_halves(kernel_backend, dtype):
 
 
 def test_both_thread_orders_give_the_same_bits(dtype):
-    wide = [(261, 37), (panel_regimes(dtype, "cpu")["cluster"][0], 21)]
+    wide = [(261, 37), (panel_regimes(dtype, "cpu")["cluster"][0], 35)]
     # Three columns take a narrow panel on any card.
     narrow = [(rows, 3) for rows, _ in narrow_panel_regimes(dtype, "cpu").values()]
     for shape in [*wide, (300, 3), *narrow]:
