@@ -178,7 +178,10 @@ def _possible_ranks(s, shape, dtype, as_pinv):
     if s[-1] > full + slack:
         return [len(s)]
     least, most = max((s > cutoff + slack).sum(), s[0] > 0), (s > max(cutoff - slack, 0)).sum()
-    return [*range(least, most + 1), *[len(s)] * int(s[-1] > max(full - slack, 0))]
+    ranks = list(range(least, most + 1))
+    if s[-1] > max(full - slack, 0):
+        ranks.append(len(s))
+    return ranks
 
 
 def _least_squares_error(a, b, x, factors, rank):
