@@ -56,8 +56,8 @@ function(add_backend_module backend)
   set(module _${backend})
   nanobind_add_module(${module} STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
     NB_DOMAIN jaxlinalg_${backend}
-    bindings/kernels.cpp bindings/launch.cpp bindings/module.cpp bindings/xla.cpp
-    bindings/backends/${backend}.cpp)
+    bindings/kernels.cpp bindings/launch.cpp bindings/layouts.cpp bindings/module.cpp
+    bindings/xla.cpp bindings/backends/${backend}.cpp)
   target_compile_definitions(${module} PRIVATE
     JAXLINALG_MODULE=${module} JAXLINALG_BACKEND_HEADER="bindings/backends/${backend}.h")
   target_compile_options(${module} PRIVATE -Wall -Wextra)

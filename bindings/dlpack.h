@@ -33,14 +33,16 @@ inline bool is_compact(const DLTensor& tensor, bool transposed) {
   return true;
 }
 
-// The table of DLPack's C exchange API in `capsule`, or null if it holds none that we can use.
-inline const DLPackExchangeAPI* exchange_table(nanobind::handle capsule) {
-  constexpr const char* kName = "dlpack_exchange_api";
-  if (!PyCapsule_IsValid(capsule.ptr(), kName)) return nullptr;
-  auto* header = static_cast<DLPackExchangeAPIHeader*>(PyCapsule_GetPointer(capsule.ptr(), kName));
+// The table of DLPack's C exchange API in `capsule`.
+inline const DLPackExchangeAPI& exchange_table(nanobind::handle capsule) {
+  auto* header = static_cast<DLPackExchangeAPIHeader*>(
+      PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  if (!header) throw nanobind::python_error();
   while (header && header->version.major != DLPACK_MAJOR_VERSION) header = header->prev_api;
   const auto* table = reinterpret_cast<const DLPackExchangeAPI*>(header);
-  return table && table->dltensor_from_py_object_no_sync ? table : nullptr;
+  if (!table || !table->dltensor_from_py_object_no_sync)
+    throw std::invalid_argument("not a DLPack exchange API that lends arrays");
+  return *table;
 }
 
 inline char* address_of(const DLTensor& tensor) {

@@ -66,17 +66,15 @@ class Launch {
   }
 
   // Borrows the arrays through their library's C exchange API, and runs on its current stream.
-  void run_exchanged(nb::handle capsule, const nb::list& arrays) const {
-    const DLPackExchangeAPI* table = exchange_table(capsule);
-    require(table, "not a DLPack exchange API");
-    const Placed placed = place(arrays.size(), [&](std::size_t i) {
+  template <typename Array>
+  void run_exchanged(const DLPackExchangeAPI& table, std::size_t count, Array array) const {
+    const Placed placed = place(count, [&](std::size_t i) {
       DLTensor tensor;
-      if (table->dltensor_from_py_object_no_sync(arrays[i].ptr(), &tensor))
-        throw nb::python_error();
+      if (table.dltensor_from_py_object_no_sync(array(i).ptr(), &tensor)) throw nb::python_error();
       return tensor;
     });
     Stream stream = nullptr;
-    if (table->current_work_stream(placed.device.device_type, placed.device.device_id, &stream)) {
+    if (table.current_work_stream(placed.device.device_type, placed.device.device_id, &stream)) {
       throw nb::python_error();
     }
     start(placed, stream);
@@ -161,6 +159,37 @@ class Launch {
   std::vector<Expected> expected_;
 };
 
+// A whole call, from its arguments to its results. An array's *place* counts what the allocators
+// make from 0 up, and the arguments from -1 down.
+class BoundLaunch {
+ public:
+  BoundLaunch(Launch launch, nb::handle capsule, std::vector<nb::object> allocators,
+              std::vector<int> arrays, std::vector<int> results)
+      : launch_(std::move(launch)),
+        table_(exchange_table(capsule)),
+        allocators_(std::move(allocators)),
+        arrays_(std::move(arrays)),
+        results_(std::move(results)) {}
+
+  nb::list call(nb::handle arguments) const {
+    std::array<nb::object, kMaxArrays> made;
+    for (std::size_t i = 0; i < allocators_.size(); ++i) made.at(i) = allocators_[i]();
+    const auto at = [&](int place) -> nb::object {
+      return place < 0 ? nb::object(arguments[-1 - place]) : made.at(place);
+    };
+    launch_.run_exchanged(table_, arrays_.size(), [&](std::size_t i) { return at(arrays_[i]); });
+    nb::list results;
+    for (const int place : results_) results.append(at(place));
+    return results;
+  }
+
+ private:
+  Launch launch_;
+  const DLPackExchangeAPI& table_;
+  std::vector<nb::object> allocators_;
+  std::vector<int> arrays_, results_;
+};
+
 }  // namespace
 
 void define_launch(nb::module_& module) {
@@ -174,7 +203,11 @@ void define_launch(nb::module_& module) {
       .def_prop_ro("workspace_per_matrix", &Launch::workspace_per_matrix)
       .def_prop_ro("portable_workspace_per_matrix", &Launch::portable_workspace_per_matrix)
       .def("run", &Launch::run)
-      .def("run_exchanged", &Launch::run_exchanged);
+      .def("bind", [](const Launch& launch, nb::handle capsule, std::vector<nb::object> allocators,
+                      std::vector<int> arrays, std::vector<int> results) {
+        return BoundLaunch(launch, capsule, allocators, arrays, results);
+      });
+  nb::class_<BoundLaunch>(module, "BoundLaunch").def("call", &BoundLaunch::call);
 }
 
 }  // namespace jaxlinalg::bindings

@@ -9,6 +9,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "bindings/dlpack.h"
 #include "bindings/list.h"
@@ -27,19 +28,29 @@ ElementType element_type_of(DLDataType given) {
   throw std::invalid_argument("no kernel takes an array of this dtype");
 }
 
+struct Likeness {
+  std::int64_t rows, cols;
+  int code, bits;
+
+  bool operator==(const Likeness&) const = default;
+
+  struct Hash {
+    std::size_t operator()(const Likeness& x) const { return x.rows << 20 ^ x.cols; }
+  };
+};
+
 // The items of a list, borrowed through their library's C exchange API and sorted into kinds. For
 // thousands of items, Python would take longer over them than the kernels do.
 class ListLaunch {
  public:
   // Throws ValueError unless all are compact matrices with memory, on one device.
   ListLaunch(nb::handle capsule, nb::list items) : table_(exchange_table(capsule)), items_(items) {
-    if (!table_) throw std::invalid_argument("not a DLPack exchange API");
-    std::map<std::tuple<std::int64_t, std::int64_t, int, int>, std::size_t> known;
+    std::unordered_map<Likeness, std::size_t, Likeness::Hash> known;
     std::size_t index = 0;
     for (const nb::handle item : items) {
       const DLTensor tensor = borrow(item, index == 0);
       if (tensor.ndim != 2) throw std::invalid_argument("an item is not one matrix");
-      const std::tuple key(tensor.shape[0], tensor.shape[1], tensor.dtype.code, tensor.dtype.bits);
+      const Likeness key{tensor.shape[0], tensor.shape[1], tensor.dtype.code, tensor.dtype.bits};
       const std::size_t k = known.try_emplace(key, kinds_.size()).first->second;
       if (k == kinds_.size()) {
         kinds_.emplace_back().operand = {element_type_of(tensor.dtype),
@@ -102,7 +113,7 @@ class ListLaunch {
   void run(nb::handle workspace) {
     const DLTensor memory = borrow(workspace, false);
     Stream stream = nullptr;
-    if (table_->current_work_stream(device_.device_type, device_.device_id, &stream))
+    if (table_.current_work_stream(device_.device_type, device_.device_id, &stream))
       throw nb::python_error();
     const ListSchedule& schedule = schedule_.value();
     nb::gil_scoped_release release;
@@ -116,7 +127,8 @@ class ListLaunch {
     const std::size_t each = first_sides_.size() / indices_.size();
     nb::list results;
     for (std::size_t j = 0; j < each; ++j) {
-      nb::list ordered(items_.attr("copy")());
+      const auto ordered = nb::steal<nb::list>(PyList_New(items_.size()));
+      if (!ordered.is_valid()) throw nb::python_error();
       for (std::size_t k = 0; k < indices_.size(); ++k) {
         const nb::object whole = joined[k][j];
         const std::size_t count = indices_[k].size();
@@ -125,7 +137,8 @@ class ListLaunch {
                               : side < 0 ? unbind(whole)
                                          : split(whole, nb::make_tuple(side) * nb::int_(count)));
         if (parts.size() != count) throw std::invalid_argument("not a part for each item");
-        for (std::size_t i = 0; i < count; ++i) ordered[indices_[k][i]] = parts[i];
+        for (std::size_t i = 0; i < count; ++i)
+          PyList_SetItem(ordered.ptr(), indices_[k][i], parts[i].inc_ref().ptr());
       }
       results.append(ordered);
     }
@@ -135,7 +148,7 @@ class ListLaunch {
  private:
   DLTensor borrow(nb::handle array, bool first) {
     DLTensor tensor;
-    if (table_->dltensor_from_py_object_no_sync(array.ptr(), &tensor)) throw nb::python_error();
+    if (table_.dltensor_from_py_object_no_sync(array.ptr(), &tensor)) throw nb::python_error();
     if (first) device_ = tensor.device;
     const auto address = reinterpret_cast<std::uintptr_t>(address_of(tensor));
     if (!backend::serves(tensor.device.device_type) ||
@@ -145,7 +158,7 @@ class ListLaunch {
     return tensor;
   }
 
-  const DLPackExchangeAPI* const table_;
+  const DLPackExchangeAPI& table_;
   const nb::list items_;  // whose memory it must keep
   DLDevice device_{};
   std::vector<Kind> kinds_;

@@ -8,6 +8,7 @@
 #include <nanobind/nanobind.h>
 
 #include "bindings/launch.h"
+#include "bindings/layouts.h"
 #include "bindings/list_launch.h"
 #include "bindings/xla.h"
 #include "core/problem.h"
@@ -29,6 +30,7 @@ NB_MODULE(JAXLINALG_MODULE, module) {
     }
   });
   bindings::define_launch(module);
+  bindings::define_layouts(module);
   if constexpr (bindings::backend::kTakesLists) bindings::define_lists(module);
   module.attr("xla_handler") = nb::capsule(bindings::xla_handler());
   bindings::backend::define(module);

@@ -23,7 +23,10 @@ struct Svd {
   Dtype dtype;
   std::int64_t batch, rows, cols;
   Vectors vectors;
-  bool column_major;  // whether `u` and `vh` get the transposes, not conjugated
+  bool column_major;          // whether `u` and `vh` get the transposes, not conjugated
+  bool row_major_vh = false;  // whether `vh` is exempt from that
+
+  bool is_vh_transposed() const { return column_major && !row_major_vh; }
 
   struct Buffers {
     const void* a;       // [batch, rows, cols]; on a GPU, may be a `u` of that shape

@@ -198,7 +198,7 @@ void run(const Svd& p, const Svd::Buffers& buffers, Workspace, Stream) {
             svd.form_conjugates(true, j, x);
             conjugate_entries(x);
           });
-          blocked::store_by_columns(team, n, v_cols, !p.column_major, vh,
+          blocked::store_by_columns(team, n, v_cols, !p.is_vh_transposed(), vh,
                                     [&](Index j, Block<T> x) { svd.form_conjugates(false, j, x); });
         }
       }

@@ -13,10 +13,10 @@ auto svd(const Call& call, const Addresses& at) {
   const Item& a = call.operands.at(0);
   const auto vectors =
       call.option("full_matrices") != 0 ? Svd::Vectors::kFull : Svd::Vectors::kReduced;
-  return std::pair(
-      Svd{dtype(a), call.batch, rows(a), cols(a), vectors, is_set(call, "column_major")},
-      Svd::Buffers{at.operand(0), at.result(0), at.result(1), at.result(2),
-                   at.result<std::int32_t>(3)});
+  return std::pair(Svd{dtype(a), call.batch, rows(a), cols(a), vectors,
+                       is_set(call, "column_major"), is_set(call, "row_major_vh")},
+                   Svd::Buffers{at.operand(0), at.result(0), at.result(1), at.result(2),
+                                at.result<std::int32_t>(3)});
 }
 
 // a -> values[, info]

@@ -25,7 +25,7 @@ class SvdSolver {
     if (u_cols_ == 0) return;
     group.write_entries(buffers.u, problem.rows, u_cols_, problem.column_major, good,
                         [&](Index i, Index j) { return u(i, j); });
-    group.write_entries(buffers.vh, v_cols_, problem.cols, problem.column_major, good,
+    group.write_entries(buffers.vh, v_cols_, problem.cols, problem.is_vh_transposed(), good,
                         [&](Index i, Index j) { return conj(v(j, i)); });
   }
 

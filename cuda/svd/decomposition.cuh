@@ -55,7 +55,10 @@ struct TallProblem : Svd {
 
   bool is_wide() const { return rows < cols; }
   std::int64_t u_cols() const { return vectors == Vectors::kFull ? longer : shorter; }
-  bool stores_transposes() const { return is_wide() != column_major; }
+
+  // Whether memory gets the transpose of the tall problem's U, and of its V^H.
+  bool transposes_u() const { return is_wide() ? !is_vh_transposed() : column_major; }
+  bool transposes_vh() const { return is_wide() ? !column_major : is_vh_transposed(); }
 };
 
 // The last steps, and the only ones that write the results' vectors: from V to U and V^H.
@@ -69,11 +72,11 @@ class LeftVectors {
     const std::int64_t u_cols = p_.u_cols();
     if (u_cols > p_.shorter) own_w_ = take_view<T>(allocator, p_.longer, p_.shorter).data;
     normalized_ = take_view<T>(allocator, p_.longer, p_.shorter);
-    r_ = View<T>::of(normalized_.data, u_cols, p_.shorter, p_.stores_transposes());
+    r_ = View<T>::of(normalized_.data, u_cols, p_.shorter, p_.transposes_u());
     after_r = allocator;
-    orthonormalize_ = {{p_.dtype, Precision::kFull, p_.batch, p_.longer, p_.shorter, u_cols,
-                        p_.stores_transposes()},
-                       allocator};
+    orthonormalize_ = {
+        {p_.dtype, Precision::kFull, p_.batch, p_.longer, p_.shorter, u_cols, p_.transposes_u()},
+        allocator};
   }
 
   View<T> v;
@@ -93,7 +96,7 @@ class LeftVectors {
     orthonormalize_({w(buffers), q(buffers), r_.data}, stream);
     fill(p_.batch,
          View<T>::of(p_.is_wide() ? buffers.u : buffers.vh, p_.shorter, p_.shorter,
-                     p_.stores_transposes()),
+                     p_.transposes_vh()),
          SignedAdjoint<T>{v, r_}, stream);
   }
 

@@ -15,7 +15,7 @@ struct TinyTask : RightVectors<T> {
   // In place of `v`, both factors of `a`.
   T *u = nullptr, *vh = nullptr;
   int u_cols = 0;
-  bool stores_transposes = false;
+  bool transposes_u = false, transposes_vh = false;
 };
 
 // The matrix lies in the upper left corner of a square of zeros.
@@ -49,9 +49,9 @@ class TinySvd {
         return chunk_.store(p_.v, cols_, cols_, false,
                             [](Slot& slot, int i, int j) { return slot.v[j][i]; });
       }
-      chunk_.store(p_.u, rows_, p_.u_cols, p_.stores_transposes,
+      chunk_.store(p_.u, rows_, p_.u_cols, p_.transposes_u,
                    [](Slot& slot, int i, int j) { return slot.u[j][i]; });
-      chunk_.store(p_.vh, cols_, cols_, p_.stores_transposes,
+      chunk_.store(p_.vh, cols_, cols_, p_.transposes_vh,
                    [](Slot& slot, int i, int j) { return conj(slot.v[i][j]); });
     }
   }
@@ -247,7 +247,8 @@ class TinyDecomposition {
                    static_cast<T*>(wide ? buffers.vh : buffers.u),
                    static_cast<T*>(wide ? buffers.u : buffers.vh),
                    static_cast<int>(p_.u_cols()),
-                   p_.stores_transposes()},
+                   p_.transposes_u(),
+                   p_.transposes_vh()},
                   stream);
   }
 

@@ -73,12 +73,13 @@ def _call_on_list(operation: Operation, items: Any, options: Options) -> Sequenc
     if not items:
         return [[] for _ in result_items(operation, options)]
     name = _load_adapter(type(items[0]))
-    kind = type(items[0])
-    for i, x in enumerate(items):
-        if name is None or (type(x) is not kind and _load_adapter(type(x)) != name):
+    kinds = list(map(type, items))
+    for kind in dict.fromkeys(kinds):
+        if name is None or _load_adapter(kind) != name:
+            i = kinds.index(kind)
             raise TypeError(
                 f"{operation}: needs a list of arrays of one framework: JAX, PyTorch, NumPy or "
-                f"CuPy; got {_type_name(x)} at index {i}"
+                f"CuPy; got {_type_name(items[i])} at index {i}"
             )
     found = getattr(_adapters, str(name))
     results: Sequence[Any] | None = None

@@ -126,12 +126,12 @@ def _cholesky_inverse(run: Run, factor: Tensor, upper: bool = False) -> Tensors:
     return [run(CHO_INVERSE, (factor,), (upper, State.precision))[0].conj_physical().mT]
 
 
-def _check_eigh(results: Tensors, options: Named) -> Tensors:
+def _check_eigh(results: Tensors, a: Tensor, options: Named) -> Tensors:
     require_success(results[2] if len(results) == 3 else results[0].isnan())
     return results[:2]
 
 
-def _check_inverse(results: Tensors, options: Named) -> Tensors:
+def _check_inverse(results: Tensors, a: Tensor, options: Named) -> Tensors:
     require_success(results[0][..., 0, 0].isnan())
     return results
 

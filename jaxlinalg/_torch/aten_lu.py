@@ -161,7 +161,7 @@ def _determinant(name: str, kernel: Operation, run: Run, a: Tensor) -> Tensors:
     return *values, factor.mT, pivots
 
 
-def _check_pivots(results: Tensors, options: Named) -> Tensors:
+def _check_pivots(results: Tensors, a: Tensor, options: Named) -> Tensors:
     """On a CPU, the original raises for a pivot that names no row."""
     if results[0].is_cpu:
         require_success(results[0][..., 0, 0].isnan())

@@ -23,12 +23,12 @@ from jaxlinalg._torch.translation import (
     require_matrices,
     require_numbers,
     require_success,
-    to_columns,
 )
 
-_SVD = with_flags(SVD, "column_major")
+_SVD = with_flags(SVD, "column_major", "row_major_vh")
 # Least squares takes three kernels and some copies, which cost a CPU about 0.15 ms in all.
 LEAST_CPU_BATCH = 64
+MOST_BATCHED_SIDE = 32  # of cuSOLVER's gesvdjBatched
 
 
 def has_row_major_vh(a: Tensor) -> bool:
@@ -50,12 +50,10 @@ def _svd(
         (s,) = run(SVDVALS, (a.mT if is_column_major(a) else a,), (State.precision,))
         return a.new_empty(0), s, a.new_empty(0)
     require_matrices(a)
-    # The kernel has one order for both factors. Where two are needed, the smaller one is copied.
-    if has_row_major_vh(a) and a.shape[-2] < a.shape[-1]:
-        u, s, vh = run(SVD, (a,), (full_matrices, State.precision))
-        return to_columns(u), s, vh
-    u, s, vh = reinterpreted(run(_SVD, (a,), (full_matrices, State.precision, True)), a.ndim)
-    return u, s, vh.clone(memory_format=torch.contiguous_format) if has_row_major_vh(a) else vh
+    by_rows = has_row_major_vh(a)
+    u, s, vh = run(_SVD, (a,), (full_matrices, State.precision, True, by_rows))
+    u, transposed = reinterpreted((u, vh), a.ndim)
+    return u, s, vh if by_rows else transposed
 
 
 def driver_of(a: Tensor, driver: str | None) -> str:
@@ -99,12 +97,14 @@ def _lstsq(
     return x, residuals, x.new_empty(0, dtype=torch.int64), residuals.new_empty(0)
 
 
-def _check_svd(results: Tensors, options: Named) -> Tensors:
-    require_numbers(results[1])
+def _check_svd(results: Tensors, a: Tensor, options: Named) -> Tensors:
+    """On a GPU, the original reports no failure of the small matrices that it takes as a batch."""
+    if not (a.is_cuda and max(a.shape[-2:]) <= MOST_BATCHED_SIDE):
+        require_numbers(results[1])
     return results
 
 
-def _check_lstsq(results: Tensors, options: Named) -> Tensors:
+def _check_lstsq(results: Tensors, a: Tensor, options: Named) -> Tensors:
     require_success(~results[0].isfinite())
     return results
 

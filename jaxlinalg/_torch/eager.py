@@ -1,12 +1,10 @@
 """Runs a kernel on plain PyTorch tensors, through DLPack. Every microsecond here counts."""
 
 import functools
-import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,34 +22,28 @@ from jaxlinalg._torch.internals import allocator, current_gpu, increment_version
 from jaxlinalg._torch.namespace import NAMESPACE
 from jaxlinalg._torch.overlap import check_operands
 
-
-@dataclass(frozen=True, slots=True)
-class Prepared:
-    """What is left to do for a call whose shapes, dtypes, device and options were seen before."""
-
-    gpu: int | None
-    allocators: list[Callable[[], Tensor]]
-    start: Callable[[list[Tensor]], None]
-    results: slice  # of the arrays given to `start`
-    updated: dict[int, int]  # as Operation.updated. These results have no allocator.
-    sizes: list[int]  # of the operands, in bytes
-
+Perform = Callable[[Sequence[Any]], list[Tensor]]  # from a call's arguments to its results
 
 _MAX_PREPARED = 4096
-_prepared: dict[tuple[Any, ...], Prepared] = {}
+_prepared: dict[tuple[Any, ...], Perform] = {}
 backends.cache_clearers.append(_prepared.clear)
 
 
+@functools.cache
+def layouts(on_gpu: bool) -> Callable[[Sequence[Any]], tuple[Any, ...] | None]:
+    """A function that makes a key of arguments, or None if DLPack cannot describe one.
+
+    Of a tensor the key has the shape, strides, dtype and device, the conjugate and negative bits,
+    and the current GPU. Either module serves all tensors, but to load the CPU's imports SciPy.
+    """
+    module = backends.load("cuda" if on_gpu and backends.is_built("cuda") else "cpu")
+    return module.Layouts(Tensor, Tensor.is_neg, Tensor.is_conj, current_gpu).of  # type: ignore[no-any-return]
+
+
 def run(operation: Operation, operands: Sequence[Tensor], options: Options) -> list[Tensor]:
-    key: tuple[Any, ...] = (operation, options)
-    try:
-        for x in operands:
-            key += (x.shape, x.dtype, x.device, x.layout)
-    except RuntimeError:
-        check(operation, operands, options)  # Explains a nested tensor, which has no shape.
-        raise
-    prepared = _prepared.get(key)
-    if prepared is None:
+    key = operation, options, layouts(operands[0].is_cuda)(operands)
+    perform = _prepared.get(key)
+    if perform is None:
         signature = check(operation, operands, options)
         device = operands[0].device
         if formula.serves(operation, signature, device.type):
@@ -60,55 +52,107 @@ def run(operation: Operation, operands: Sequence[Tensor], options: Options) -> l
             return formula.empty_results(NAMESPACE, operation, signature, operands)
         if [dtype_name(x.dtype) for x in operands] != [item.dtype for item in signature.operands]:
             return run(operation, convert(operands, signature), options)
+        perform = _prepare(operation, signature, operands)
         if len(_prepared) >= _MAX_PREPARED:
             _prepared.clear()
-        prepared = _prepared[key] = prepare(operation, signature, device)
-
-    if prepared.gpu is not None and prepared.gpu != current_gpu():
-        with torch.cuda.device(prepared.gpu):
-            return run(operation, operands, options)
-    arrays = []
-    for x in operands:
-        # DLPack has no place for the conjugate and negative bits, and drops them silently.
-        if x.is_conj() or x.is_neg() or not x.is_contiguous():
-            x = x.contiguous().resolve_conj().resolve_neg()
-        arrays.append(x)
-    for allocate in prepared.allocators:
-        arrays.append(allocate())
-    if prepared.updated:
-        return _update(operation, prepared, operands, arrays)
-    prepared.start(arrays)
-    return arrays[prepared.results]
+        if key[-1] is not None:
+            _prepared[key] = perform
+    return perform(operands)
 
 
-def _update(
-    operation: Operation, prepared: Prepared, operands: Sequence[Tensor], arrays: list[Tensor]
-) -> list[Tensor]:
-    if not _are_plainly_apart(prepared, operands, arrays):
+def _prepare(operation: Operation, signature: Signature, operands: Sequence[Tensor]) -> Perform:
+    """For all operands that have the layouts of these."""
+    device, updated = operands[0].device, operation.updated
+    launch = plan(operation, signature, device)
+    allocators: list[Callable[[], Tensor]] = []
+    places = []
+    for i, array in enumerate(backends.outputs(signature, launch)):
+        places.append(~updated[i] if i in updated else len(allocators))
+        if i not in updated:
+            allocators.append(allocator_of(array, device))
+    arrays = [~i for i in range(len(operands))] + places
+    start = bind(launch, device, allocators, arrays, places[: len(signature.results)])
+    copied = [i for i, x in enumerate(operands) if not is_compact(x)]
+    if updated:
+        sizes = [x.nbytes for x in operands]
+        return functools.partial(_update, _InPlace(operation, updated, start, copied, sizes))
+    return (lambda operands: start(_with_copies(operands, copied))) if copied else start
+
+
+def plan(operation: Operation, signature: Signature, device: torch.device) -> backends.Launch:
+    """The route depends on the card."""
+    with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+        return backends.plan(operation, signature, device.type)
+
+
+def bind(
+    launch: backends.Launch,
+    device: torch.device,
+    allocators: list[Callable[[], Tensor]],
+    arrays: list[int],
+    results: list[int],
+) -> Perform:
+    """For calls with the GPU current that is so now.
+
+    Among the launch's `arrays` and the call's `results`, `~i` stands for argument i, and `i` for
+    what allocator i makes.
+    """
+    start: Perform = launch.bind(Tensor.__dlpack_c_exchange_api__, allocators, arrays, results).call
+    backend = backends.load(device.type)
+    if hasattr(backend, "set_thread_limit"):
+        return functools.partial(_start_within_thread_count, backend.set_thread_limit, start)
+    if device.type == "cuda" and device.index != current_gpu():
+        return functools.partial(_start_on, device, start)
+    return start
+
+
+def is_compact(x: Tensor) -> bool:
+    """DLPack has no place for the conjugate and negative bits, and drops them silently."""
+    return x.is_contiguous() and not (x.is_conj() or x.is_neg())
+
+
+def compact(x: Tensor) -> Tensor:
+    return x.contiguous().resolve_conj().resolve_neg()
+
+
+def _with_copies(operands: Sequence[Tensor], copied: list[int]) -> list[Tensor]:
+    arrays = list(operands)
+    for i in copied:
+        arrays[i] = compact(arrays[i])
+    return arrays
+
+
+class _InPlace(NamedTuple):
+    operation: Operation
+    updated: dict[int, int]  # as the operation's
+    start: Perform
+    copied: list[int]  # the operands that are not compact
+    sizes: list[int]  # of the operands, in bytes
+
+
+def _update(call: _InPlace, operands: Sequence[Tensor]) -> list[Tensor]:
+    operation, updated, start, copied, sizes = call
+    if not _are_plainly_apart(operands, updated.values(), copied, sizes):
         check_operands(operation, operands)
-    first, written = prepared.results.start, []
-    for result, operand in prepared.updated.items():
-        arrays.insert(first + result, arrays[operand])
-    prepared.start(arrays)
-    for result, operand in prepared.updated.items():
-        original = operands[operand]
-        if arrays[operand] is original:
-            written.append(original)
+    results, written = start(_with_copies(operands, copied)), []
+    for result, operand in updated.items():
+        if operand in copied:
+            results[result] = operands[operand].copy_(results[result])
         else:
-            arrays[first + result] = original.copy_(arrays[operand])
+            written.append(operands[operand])
     increment_versions(written)  # Autograd may have saved them.
-    return arrays[prepared.results]
+    return results
 
 
 def _are_plainly_apart(
-    prepared: Prepared, operands: Sequence[Tensor], compact: Sequence[Tensor]
+    operands: Sequence[Tensor], written: Collection[int], copied: list[int], sizes: list[int]
 ) -> bool:
     """The usual case of `check_operands`, in far less time: compact caches, and others' bounds."""
-    bounds, written = [], prepared.updated.values()
+    bounds = []
     for i, x in enumerate(operands):
         start = x.data_ptr()
-        if x is compact[i]:
-            bounds.append((start, start + prepared.sizes[i]))
+        if i not in copied:
+            bounds.append((start, start + sizes[i]))
         elif i in written:
             return False
         else:
@@ -153,27 +197,6 @@ def convert(operands: Sequence[Tensor], signature: Signature) -> list[Tensor]:
     ]
 
 
-def prepare(operation: Operation, signature: Signature, device: torch.device) -> Prepared:
-    gpu = device.index if device.type == "cuda" else None
-    with nullcontext() if gpu is None else torch.cuda.device(gpu):  # The route depends on the card.
-        launch = backends.plan(operation, signature, device.type)
-    backend = backends.load(device.type)
-    start = functools.partial(launch.run_exchanged, Tensor.__dlpack_c_exchange_api__)
-    if hasattr(backend, "set_thread_limit"):
-        start = functools.partial(_start_within_thread_count, backend.set_thread_limit, start)
-    updated, outputs = operation.updated, backends.outputs(signature, launch)
-    allocators = [
-        allocator_of(array, device) for i, array in enumerate(outputs) if i not in updated
-    ]
-    first = len(signature.operands)
-    sizes = [
-        math.prod(signature.batch[:rank] + shape) * getattr(torch, dtype).itemsize
-        for (shape, dtype), rank in zip(signature.operands, signature.batch_ranks, strict=True)
-    ]
-    results = slice(first, first + len(signature.results))
-    return Prepared(gpu, allocators, start, results, updated, sizes)
-
-
 def allocator_of(array: Spec, device: torch.device) -> Callable[[], Tensor]:
     """Allocates `array` while `device` is the current one.
 
@@ -184,11 +207,16 @@ def allocator_of(array: Spec, device: torch.device) -> Callable[[], Tensor]:
     return functools.partial(allocator(device.type), shape, compact_strides(shape), dtype)
 
 
+def _start_on(device: torch.device, start: Perform, arguments: Sequence[Any]) -> list[Tensor]:
+    with torch.cuda.device(device):
+        return start(arguments)
+
+
 def _start_within_thread_count(
-    set_limit: Callable[[int], None], start: Callable[[list[Tensor]], None], arrays: list[Tensor]
-) -> None:
+    set_limit: Callable[[int], None], start: Perform, arguments: Sequence[Any]
+) -> list[Tensor]:
     set_limit(torch.get_num_threads())
     try:
-        start(arrays)
+        return start(arguments)
     finally:
         set_limit(0)

@@ -132,10 +132,8 @@ def hide_from_compiler(function: Callable[..., Any]) -> None:
 
 # It does not look into a tuple.
 any_requires_grad: Callable[[list[Tensor]], bool] = _C._any_requires_grad
-
-
-def current_gpu() -> int:
-    return _C._cuda_getDevice()  # type: ignore[no-any-return]
+# A build for the CPU alone lacks the first, and is never asked.
+current_gpu: Callable[[], int] = getattr(_C, "_cuda_getDevice", torch.cuda.current_device)
 
 
 def allocator(device: str) -> Callable[[Any, Any, torch.dtype], Tensor]:

@@ -13,7 +13,7 @@ from torch import Tensor
 from jaxlinalg._core import backends, lists
 from jaxlinalg._core.description import Operation, Options, Spec
 from jaxlinalg._torch import internals
-from jaxlinalg._torch.eager import allocator_of, check, convert
+from jaxlinalg._torch.eager import allocator_of, check, compact, convert
 from jaxlinalg._torch.namespace import NAMESPACE
 from jaxlinalg._torch.observer import PLAIN_TYPES, observer
 
@@ -78,7 +78,7 @@ def _borrow(backend: ModuleType, items: list[Tensor]) -> Any:
     except ValueError:  # Perhaps only a stride is amiss.
         if all(map(Tensor.is_contiguous, items)):
             raise
-    return _borrow(backend, [x.contiguous().resolve_conj().resolve_neg() for x in items])
+    return _borrow(backend, list(map(compact, items)))
 
 
 @functools.lru_cache(maxsize=256)

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
 from jaxlinalg._core import backends
 from jaxlinalg._core.description import Operation, Options, Spec, dtype_name
@@ -22,7 +21,7 @@ class _Known(NamedTuple):
     """What becomes of a call whose operator, options and layouts were seen before."""
 
     call: Call
-    perform: shortcut.Shortcut
+    perform: Callable[[Sequence[Any]], Tensors]
 
 
 _MAX_KNOWN = 4096
@@ -78,32 +77,31 @@ def _deliver(results: Tensors, outs: Tensors) -> Tensors:
     return outs
 
 
-def _kernel(operator: Operator, outs: tuple[str, ...], original: Any) -> Callable[..., Any]:
+def _kernel(
+    operator: Operator, outs: tuple[str, ...], on_gpu: bool, original: Any
+) -> Callable[..., Any]:
     name, check = operator.name, operator.check
 
     def kernel(keys: Any, *arguments: Any, **given: Any) -> Any:
         if THREAD.is_unpatched:
             return original.call_boxed(keys, *arguments, **given)
         options = {k: x for k, x in given.items() if k not in outs} if outs else given
-        key: tuple[Any, ...] = (name, State.precision, *options.items())
-        for x in arguments:
-            if isinstance(x, Tensor):
-                key += (x.shape, x.stride(), x.dtype, x.device, x.is_conj(), x.is_neg())
-            else:
-                key += (x,)
+        described = eager.layouts(on_gpu)(arguments)
+        key = name, State.precision, described, *options.items()
         known = _known.get(key)
         if known is None:
             if len(_known) >= _MAX_KNOWN:
                 _known.clear()
             known, results = _learn(operator, arguments, options)
-            _known[key] = known
+            if described is not None:
+                _known[key] = known
         elif not known.call.refusal:
             results = known.perform(arguments)
         call = known.call
         if not call.refusal:
             try:
                 if check:
-                    results = check(results, options)
+                    results = check(results, arguments[operator.matrix], options)
                 if outs:
                     results = _deliver(results, [given[out] for out in outs])
             except Declined as declined:
@@ -127,7 +125,8 @@ def installed() -> Iterator[None]:
                 for overload, outs in operator.overloads():
                     for device in devices:
                         name = f"aten::{overload}"
-                        kernel = _kernel(operator, outs, torch.library.get_kernel(name, device))
+                        original = torch.library.get_kernel(name, device)
+                        kernel = _kernel(operator, outs, device == "CUDA", original)
                         library.impl(overload, kernel, device, with_keyset=True)
                         _removed.append(torch.library.get_kernel(name, device))
         yield

@@ -8,14 +8,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
+from jaxlinalg._core import backends
 from jaxlinalg._core.description import Operation, Options
 from jaxlinalg._torch import eager
-from jaxlinalg._torch.internals import allocator, current_gpu
-
-Shortcut = Callable[[Sequence[Any]], Sequence[Tensor]]  # from the arguments to the results
+from jaxlinalg._torch.internals import allocator
 
 
 class KernelCall(NamedTuple):
@@ -36,11 +34,12 @@ def _place(x: Tensor, candidates: Sequence[Any]) -> int | None:
 
 
 def _is_plain(x: Tensor) -> bool:
-    compact = x.is_contiguous() or (x.ndim >= 2 and x.mT.is_contiguous())
-    return compact and not (x.is_conj() or x.is_neg())
+    return eager.is_compact(x) or (x.ndim >= 2 and eager.is_compact(x.mT))
 
 
-def find(arguments: Sequence[Any], call: KernelCall, results: Sequence[Tensor]) -> Shortcut | None:
+def find(
+    arguments: Sequence[Any], call: KernelCall, results: Sequence[Tensor]
+) -> eager.Perform | None:
     """For a translation that made `results` of `arguments` by that one call. None if it copied."""
     sources: list[Any] = [_place(x, arguments) for x in call.operands]
     returned: list[Any] = [_place(x, results) for x in call.results]
@@ -53,27 +52,13 @@ def find(arguments: Sequence[Any], call: KernelCall, results: Sequence[Tensor]) 
 
     device = results[0].device
     signature = eager.check(call.operation, call.operands, call.options)
-    prepared = eager.prepare(call.operation, signature, device)
-    allocate = allocator(device.type)
-    outputs: list[Callable[[], Tensor]] = [
-        functools.partial(allocate, tuple(x.shape), x.stride(), x.dtype) for x in results
+    launch = eager.plan(call.operation, signature, device)
+    allocators: list[Callable[[], Tensor]] = [
+        functools.partial(allocator(device.type), tuple(x.shape), x.stride(), x.dtype)
+        for x in results
     ]
-    gpu, start, workspace = prepared.gpu, prepared.start, prepared.allocators[len(returned) :]
-
-    def shortcut(arguments: Sequence[Any]) -> Sequence[Tensor]:
-        if gpu is not None and gpu != current_gpu():
-            with torch.cuda.device(gpu):
-                return shortcut(arguments)
-        results, arrays = [], []
-        for make in outputs:
-            results.append(make())
-        for i in sources:
-            arrays.append(arguments[i])
-        for i in returned:
-            arrays.append(results[i])
-        for make in workspace:
-            arrays.append(make())
-        start(arrays)
-        return results
-
-    return shortcut
+    arrays = [~i for i in sources] + returned
+    for workspace in backends.outputs(signature, launch)[len(returned) :]:
+        arrays.append(len(allocators))
+        allocators.append(eager.allocator_of(workspace, device))
+    return eager.bind(launch, device, allocators, arrays, list(range(len(results))))

@@ -28,8 +28,8 @@ class Operator(NamedTuple):
     out: str = "out"
     outs: tuple[str, ...] = ("out",)
     matrix: int = 0  # the argument that a report describes
-    # Looks at the values of the translation's results, and gives the operator's.
-    check: Callable[[Tensors, Named], Tensors] | None = None
+    # Looks at the values of the translation's results for that argument, and gives the operator's.
+    check: Callable[[Tensors, Tensor, Named], Tensors] | None = None
 
     def overloads(self) -> Iterator[tuple[str, tuple[str, ...]]]:
         yield self.name, ()
@@ -94,7 +94,7 @@ def require_numbers(sizes: Tensor) -> None:
         raise Declined("a matrix failed")
 
 
-def check_info(results: Tensors, options: Named) -> Tensors:
+def check_info(results: Tensors, a: Tensor, options: Named) -> Tensors:
     """The `check` of an operator whose last result is `info`."""
     if options.get("check_errors"):
         require_success(results[-1])

@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -134,9 +135,12 @@ def factored(framework, monkeypatch):
         def __getattr__(self, name):
             return getattr(self._launch, name)
 
-        def run_exchanged(self, *arguments):
-            counts.append(self._count)
-            self._launch.run_exchanged(*arguments)
+        def bind(self, *binding):
+            def call(arguments):
+                counts.append(self._count)
+                return self._launch.bind(*binding).call(arguments)
+
+            return SimpleNamespace(call=call)
 
     def count(function, *arrays):
         if framework.name == "torch":

@@ -81,14 +81,18 @@ def test_one_tensor_as_both_operands_teaches_no_shortcut(device):
         assert_close(linalg.solve_triangular(a, b, upper=True), expected)
 
 
-@pytest.mark.parametrize("shape", [(2, 5, 3), (2, 3, 5), (4, 4), (1, 3), (3, 1)])
+@pytest.mark.parametrize(
+    "shape", [(2, 5, 3), (2, 3, 5), (4, 4), (1, 3), (3, 1), (2, 3, 4), (9, 40, 35), (9, 35, 40)]
+)
 @pytest.mark.parametrize("full", BOTH)
-def test_an_svd_can_have_the_strides_that_inductor_expects_of_a_gpu(shape, full, monkeypatch):
+def test_an_svd_can_have_the_strides_that_inductor_expects_of_a_gpu(
+    forward_backend, shape, full, monkeypatch
+):
     monkeypatch.setattr("jaxlinalg._torch.aten_svd.has_row_major_vh", lambda a: True)
     monkeypatch.setattr("jaxlinalg._torch.patch._known", {})
     with FakeTensorMode():
         expected = linalg.svd(torch.empty(shape, device="cuda"), full)
-    a, k = torch.tensor(gaussian(shape, "float32")), min(shape[-2:])
+    a, k = torch.tensor(gaussian(shape, "float64"), device=forward_backend.device), min(shape[-2:])
     with jaxlinalg.patch():
         for _ in range(2):
             u, s, vh = linalg.svd(a, full)
@@ -172,6 +176,31 @@ def test_errors_and_warnings_are_the_originals(device):
     expected = [outcome(function) for function in functions]
     with jaxlinalg.patch():
         assert [outcome(function) for function in functions] == expected
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf])
+@pytest.mark.parametrize("function", [linalg.svd, linalg.svdvals, linalg.pinv])
+@pytest.mark.parametrize("shape", [(3, 3), (4, 32, 32), (4, 2, 32), (4, 33, 8), (4, 8, 33)])
+def test_an_svd_on_a_gpu_raises_just_where_the_original_does(shape, function, bad):
+    a = torch.ones(shape, device="cuda").triu()
+    a[..., -1, 0] = bad
+    expected, _ = outcome(lambda: function(a))
+    with jaxlinalg.patch():
+        assert outcome(lambda: function(a))[0] == expected
+
+
+@pytest.mark.gpu
+def test_a_small_svd_on_a_gpu_does_not_wait_and_fails_alone():
+    a = torch.eye(3, device="cuda").repeat(2, 1, 1)
+    a[0, 2, 0] = torch.nan
+    with jaxlinalg.patch():
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            results = torch.ops.aten._linalg_svd(a)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert all(x[0].isnan().all() and x[1].isfinite().all() for x in results)
 
 
 @pytest.mark.parametrize("upper", BOTH)
