@@ -31,36 +31,40 @@ struct Root {
   }
 };
 
-// f at a point, and what the iteration needs with it. The slopes leave out the origin's term.
+// f at an offset x, and what the iteration needs with it. No pole is nearer than the origin, so
+// with these powers of x nothing overflows.
 template <class R>
 struct SecularSums {
-  R value, size, left_slope, right_slope;
+  R value, size;   // f, and the sum of its terms' magnitudes
+  R slope, curve;  // x^2 f' and x^3 f'' / 2
 };
 
 template <int kLanes, Spectrum kOf, class R>
 JAXLINALG_INLINE SecularSums<R> evaluate_secular(const Pole<R>* poles, int count, R origin,
-                                                 R offset) {
-  R value = 0, size = 0, left_slope = 0, right_slope = 0;
+                                                 R inverse_offset) {
+  R value = 0, size = 0, slope = 0, curve = 0;
 #pragma unroll 4
   for (int i = threadIdx.x % kLanes; i < count; i += kLanes) {
     const Pole<R> pole = poles[i];
-    const R from_origin = apart<kOf>(pole.position, origin);
-    const R inverse = quick_reciprocal(from_origin - offset), term = pole.mass * inverse;
+    const R ratio = quick_reciprocal(fma(apart<kOf>(pole.position, origin), inverse_offset, R(-1)));
+    const R term = pole.mass * ratio;
     value += term;
     size += fabs(term);
-    if (from_origin < 0) left_slope = fma(term, inverse, left_slope);
-    if (from_origin > 0) right_slope = fma(term, inverse, right_slope);
+    slope = fma(term, ratio, slope);
+    curve = fma(term, ratio * ratio, curve);
   }
-  return {1 + lanes_sum<kLanes>(value), 1 + lanes_sum<kLanes>(size), lanes_sum<kLanes>(left_slope),
-          lanes_sum<kLanes>(right_slope)};
+  return {fma(lanes_sum<kLanes>(value), inverse_offset, R(1)),
+          fma(lanes_sum<kLanes>(size), fabs(inverse_offset), R(1)), lanes_sum<kLanes>(slope),
+          lanes_sum<kLanes>(curve)};
 }
 
 // The zero of the model c - near / x + far / (gap - x) that has `value` at `offset`: between the
 // two poles, or with `beyond` on the origin's other side.
 template <class R>
-JAXLINALG_INLINE R solve_two_poles(R value, R offset, R gap, R near, R far, bool beyond) {
+JAXLINALG_INLINE R solve_two_poles(R value, R offset, R inverse_offset, R gap, R near, R far,
+                                   bool beyond) {
   // The sum c + near + far is formed so that `far` does not cancel when the offset is small.
-  const R without_near = gap * fma(near, quick_reciprocal(offset), value);
+  const R without_near = gap * fma(near, inverse_offset, value);
   const R far_term = far * quick_reciprocal(gap - offset);
   const R c = fma(-gap, far_term, without_near), rest = fma(-offset, far_term, without_near);
   const R sum = rest + near, difference = rest - near;
@@ -71,11 +75,12 @@ JAXLINALG_INLINE R solve_two_poles(R value, R offset, R gap, R near, R far, bool
 }
 
 // The root above pole `index`, found by kLanes adjacent lanes together. Lanes with no root to find
-// pass a negative index. The steps follow R.-C. Li, "Solving secular equations stably and
-// efficiently" (1993): the middle way, and fixed weights where that stalls.
+// pass a negative index. A step solves a model with two poles that has f's first two derivatives:
+// Gragg's scheme, as in R.-C. Li, "Solving secular equations stably and efficiently" (1993).
 template <int kLanes, Spectrum kOf, class R>
 JAXLINALG_INLINE Root<R> find_root(const Pole<R>* poles, int count, int index, R total_mass) {
   constexpr R kEpsilon = Limits<R>::kEpsilon;
+  constexpr R kShortStep = Limits<R>::kSingle ? 3e-3 : 4e-6;  // whose cube is under eps / 3
   constexpr int kMostSteps = 100;
   bool active = index >= 0 && count > 1;
   const bool last = index == count - 1;
@@ -85,44 +90,42 @@ JAXLINALG_INLINE Root<R> find_root(const Pole<R>* poles, int count, int index, R
   R gap = apart<kOf>(other.position, origin.position);
   R offset = !active ? origin.mass : last ? total_mass * (1 + 4 * kEpsilon) : gap / 2;
 
-  R low = 0, high = offset, previous = 0;  // low < |root's offset| <= high
-  bool fixed_weight = false;
+  R inverse_gap = quick_reciprocal(gap);
+  R low = 0, high = offset;  // low < |root's offset| <= high
 #pragma unroll 1
   for (int step = 0; step < kMostSteps && warp_any(active); ++step) {
-    const auto [value, size, left_slope, right_slope] =
-        evaluate_secular<kLanes, kOf>(poles, active ? count : 0, origin.position, offset);
+    R inverse = reciprocal(offset);
+    auto [value, size, slope, curve] =
+        evaluate_secular<kLanes, kOf>(poles, active ? count : 0, origin.position, inverse);
     if (!active) continue;
 
-    R near, far, tolerance = kEpsilon * size;
-    if (step == 0) {
-      if (!last && value < 0) {  // The root is in the upper half.
-        const Pole<R> lower = origin;
-        origin = other;
-        other = lower;
-        gap = -gap;
-        offset = -offset;
-      }
-      near = origin.mass;
-      far = other.mass;
-    } else {
-      const R slope = left_slope + right_slope;
-      if (step > 1 && (value < 0) == (previous < 0) && 10 * fabs(value) > fabs(previous)) {
-        fixed_weight = !fixed_weight;
-      }
-      const R near_slope = fixed_weight ? 0 : gap > 0 ? left_slope : right_slope;
-      const R far_slope = fixed_weight ? slope : gap > 0 ? right_slope : left_slope;
-      near = fma(near_slope * offset, offset, origin.mass);
-      far = far_slope * (gap - offset) * (gap - offset);
-      tolerance += kEpsilon * fabs(offset) * slope;
+    if (step == 0 && !last && value < 0) {  // The root is in the upper half.
+      const Pole<R> lower = origin;
+      origin = other;
+      other = lower;
+      gap = -gap, inverse_gap = -inverse_gap;
+      offset = -offset, inverse = -inverse, curve = -curve;
     }
-    previous = value;
     ((value < 0) == (offset < 0) ? high : low) = fabs(offset);
 
-    // Only a point where f was evaluated is accepted: a last step on trust can be far off.
-    const R next = solve_two_poles(value, offset, gap, near, far, last);
-    const bool stalled = fabs(next - offset) <= kEpsilon * fabs(offset);
-    active = fabs(value) > (stalled ? 8 : 1) * tolerance && high - low > 2 * kEpsilon * high;
+    // Halley's step errs by at most its cube, in units of the offset. Unlike the model's, its terms
+    // do not cancel, so a short one needs no check.
+    if (const R scaled = value * offset; fabs(scaled) <= kShortStep * slope) {
+      const R inverse_slope = quick_reciprocal(slope), newton = -scaled * inverse_slope;
+      const R bend = newton * curve * inverse_slope;
+      offset = fma(offset, fma(newton, fma(bend, bend, -bend), newton), offset);
+      active = false;
+    }
+    active &= fabs(value) > kEpsilon * size && high - low > 2 * kEpsilon * high;
     if (!active) continue;
+
+    // The origin keeps at least its own mass. The first step, from afar, does better with just
+    // that.
+    const R rest = gap - offset, ratio = rest * inverse;
+    const R near = step == 0 ? origin.mass
+                             : larger(fma(offset, slope, -rest * curve) * inverse_gap, origin.mass);
+    const R far = step == 0 ? other.mass : larger(slope - near, R(0)) * ratio * ratio;
+    const R next = solve_two_poles(value, offset, inverse, gap, near, far, last);
     const R distance = offset < 0 ? -next : next;
     if (low < distance && distance < high) {
       offset = next;
