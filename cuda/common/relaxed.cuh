@@ -47,6 +47,13 @@ __device__ __forceinline__ unsigned with_difference(unsigned found, unsigned wor
   return found;
 }
 
+// The same pointer, which the compiler then keeps, and does not work out again at each use.
+template <class T>
+__device__ __forceinline__ T* opaque(T* pointer) {
+  asm("" : "+l"(pointer));
+  return pointer;
+}
+
 // Until `has_arrived` says so in all lanes, for words that are due at any moment. The warp stays
 // whole, or the shuffles that follow would take a slow path.
 template <class Look>

@@ -265,6 +265,19 @@ JAXLINALG_INLINE void store_packs(T* target, const T (&entries)[kCount]) {
   }
 }
 
+// Of a power of two of values, in the shortest chain.
+template <class T, int kCount>
+JAXLINALG_INLINE T pairwise_sum(const T (&values)[kCount]) {
+  if constexpr (kCount == 1) {
+    return values[0];
+  } else {
+    T pairs[kCount / 2];
+#pragma unroll
+    for (int i = 0; i < kCount / 2; ++i) pairs[i] = values[2 * i] + values[2 * i + 1];
+    return pairwise_sum(pairs);
+  }
+}
+
 // The sum of `count` vectors that lie `stride` entries apart. Four loads overlap.
 template <int kSize, class T>
 JAXLINALG_INLINE Vector<T, kSize> sum_vectors(const T* first, int stride, int count) {

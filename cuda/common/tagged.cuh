@@ -24,17 +24,31 @@ struct Round {
 
   // The value must be finite. Its last bit is rounded to even, which leaves no bias.
   template <RealScalar R>
-  JAXLINALG_INLINE void send(R* slot, R value) const {
+  JAXLINALG_INLINE WordOf<R> tagged(R value) const {
     WordOf<R> word;
     memcpy(&word, &value, sizeof word);
-    store_relaxed(reinterpret_cast<WordOf<R>*>(slot),
-                  (word + (word >> 1 & 1) & ~WordOf<R>{1}) | tag());
+    return (word + (word >> 1 & 1) & ~WordOf<R>{1}) | tag();
+  }
+
+  template <RealScalar R>
+  JAXLINALG_INLINE void send(R* slot, R value) const {
+    store_relaxed(reinterpret_cast<WordOf<R>*>(slot), tagged(value));
   }
 
   template <class R>
   JAXLINALG_INLINE void send(Complex<R>* slot, Complex<R> value) const {
     send(&slot->re, value.re);
     send(&slot->im, value.im);
+  }
+
+  template <class T>
+  JAXLINALG_INLINE void send(T* slot, Vector<T, 1> values) const {
+    send(slot, values.at[0]);
+  }
+
+  JAXLINALG_INLINE void send(float* slots, Vector<float, 2> values) const {
+    store_relaxed(reinterpret_cast<std::uint64_t*>(slots),
+                  std::uint64_t{tagged(values.at[1])} << 32 | tagged(values.at[0]));
   }
 };
 
@@ -46,8 +60,14 @@ class Inbox {
   static constexpr int kWords = kWidth * sizeof(T) / sizeof(Word);
 
  public:
-  Inbox() = default;
   JAXLINALG_INLINE Inbox(const T* first, int count) : first_(first), count_(count) {}
+
+  // The slots beyond the count have arrived, with zeros. Words that only some lanes ever write
+  // would keep their registers for the whole kernel.
+  JAXLINALG_INLINE void open(Round round) {
+#pragma unroll
+    for (int i = 0; i < kMost * kWords; ++i) words_[i / kWords][i % kWords] = round.tag();
+  }
 
   JAXLINALG_INLINE void load() {
 #pragma unroll
@@ -62,7 +82,7 @@ class Inbox {
 #pragma unroll
     for (int i = 0; i < kMost * kWords; ++i) {
       const auto word = static_cast<unsigned>(words_[i / kWords][i % kWords]);
-      if (i / kWords < count_) found[i % 2] = with_difference(found[i % 2], word, round.tag());
+      found[i % 2] = with_difference(found[i % 2], word, round.tag());
     }
     return found[0] | found[1];
   }
@@ -73,7 +93,6 @@ class Inbox {
     Vector<T, kWidth> sums[kChains] = {};
 #pragma unroll
     for (int i = 0; i < kMost; ++i) {
-      if (i >= count_) continue;
       Word bare[kWords];
 #pragma unroll
       for (int w = 0; w < kWords; ++w) bare[w] = words_[i][w] & ~Word{1};
@@ -98,6 +117,7 @@ class Inbox {
 // By a whole warp.
 template <class... Inboxes>
 JAXLINALG_INLINE void receive(Round round, Inboxes&... inboxes) {
+  (inboxes.open(round), ...);
   poll([&] {
     (inboxes.load(), ...);
     return (inboxes.differences(round) | ...) % 2 == 0;
@@ -106,19 +126,40 @@ JAXLINALG_INLINE void receive(Round round, Inboxes&... inboxes) {
 
 constexpr int kMostSenders = 16;
 
-// For each lane one entry of a vector that is a sum over senders, whose slots lie kStride apart.
-// The lanes whose entries make a pack share out the senders, so that all loads are wide.
-template <class T, int kStride, int kPack = Pack<T>::kSize>
-struct SumInbox : Inbox<T, kPack, kMostSenders / kPack, kPack * kStride> {
-  SumInbox() = default;
+template <int kCount>
+struct AtMost {};
 
-  // `own` is the first sender's slot for the lane's entry.
+// Calls receive(AtMost<some bound on the senders>), so that it makes few loads in vain.
+template <class Receive>
+JAXLINALG_INLINE auto with_senders(int senders, Receive receive) {
+  if (senders <= kMostSenders / 4) return receive(AtMost<kMostSenders / 4>{});
+  if (senders <= kMostSenders / 2) return receive(AtMost<kMostSenders / 2>{});
+  return receive(AtMost<kMostSenders>{});
+}
+
+// For each lane kOwn adjacent entries of a vector that is a sum over up to kSenders, whose slots
+// lie kStride apart. The kLanes whose entries make a pack share out the senders, so that all loads
+// are wide.
+template <class T, int kStride, int kSenders, int kOwn = 1, int kLanes = Pack<T>::kSize / kOwn>
+struct SumInbox : Inbox<T, kLanes * kOwn, kSenders / kLanes, kLanes * kStride> {
+  // `own` is the first sender's slot for the lane's first entry.
   JAXLINALG_INLINE SumInbox(const T* own, int senders)
-      : SumInbox::Inbox(own + threadIdx.x % kPack * (kStride - 1),
-                        (senders + kPack - 1 - threadIdx.x % kPack) / kPack) {}
+      : SumInbox::Inbox(own + threadIdx.x % kLanes * (kStride - kOwn),
+                        (senders + kLanes - 1 - threadIdx.x % kLanes) / kLanes) {}
 
   // All lanes must call it.
-  JAXLINALG_INLINE T total() const { return lanes_scatter_sums<1>(this->sum().at); }
+  JAXLINALG_INLINE Vector<T, kOwn> total() const {
+    const Pack<T> sums = this->sum();
+    Vector<T, kOwn> own;
+#pragma unroll
+    for (int e = 0; e < kOwn; ++e) {
+      T of_lanes[kLanes];
+#pragma unroll
+      for (int lane = 0; lane < kLanes; ++lane) of_lanes[lane] = sums.at[lane * kOwn + e];
+      own.at[e] = lanes_scatter_sums<1>(of_lanes);
+    }
+    return own;
+  }
 };
 
 }  // namespace jaxlinalg::cuda

@@ -45,10 +45,12 @@ class GridReducer {
   using Row = typename Tile::Row;
   static constexpr int kSide = Shape::kCols, kPack = Tile::kPack, kLanes = Tile::kLanes;
   static constexpr int kThreads = Tile::kThreads;
-  // The vectors have the entries of the tile's rows, then those of its columns. A thread owns some.
+  // The vectors have the entries of the tile's rows, then those of its columns. A thread owns one,
+  // or two adjacent ones.
   static constexpr int kLength = 2 * kSide, kOwn = ceil_div(kLength, kThreads);
   static constexpr int kPartStride = kLength + (ceil_div(Task::kQuadratic + 1, kPack) | 1) * kPack;
-  static_assert(kOwn <= 2 && kLanes == kMostSenders);
+  using Own = Vector<T, kOwn>;
+  static_assert(kOwn <= smaller(2, kPack) && kLanes == kMostSenders);
 
  public:
   struct alignas(16) Shared {
@@ -65,7 +67,7 @@ class GridReducer {
         down_(down),
         across_(block - down * (down + 1) / 2),
         tile_(p.a, matrix, p.size, p.layout, down * side(), across_ * side(), &shared() + 1),
-        slots_(&p.slots(matrix, 0, 0)),
+        slots_(opaque(&p.slots(matrix, 0, 0))),
         sent_(scalar() == Task::kQuadratic ? (ranges() + block) * Task::kLine
                                            : down * Task::kLine + scalar()) {
     const int quadratic = threadIdx.x - Task::kQuadratic * kLanes;
@@ -73,13 +75,10 @@ class GridReducer {
                                : Tile::lane() * Task::kLine + Tile::line();
     if (quadratic >= 0 ? quadratic >= ranges() * (ranges() + 1) / 2 : Tile::lane() >= ranges())
       received_ = -1;
-#pragma unroll
-    for (int m = 0; m < kOwn; ++m) {
-      const bool in_rows = place(m) < kSide;
-      const int local = place(m) - (in_rows ? 0 : kSide), range = in_rows ? down_ : across_;
-      index_[m] = local < side() ? range * side() + local : -1;
-      inbox_[m] = Task::scalar_slots(ranges()) + range * (ranges() + 1) * kSide + local;
-    }
+    const int local = place() - (in_rows() ? 0 : kSide), range = in_rows() ? down_ : across_;
+    index_ = local < side() ? range * side() + local : -kOwn;
+    inbox_ = Task::scalar_slots(ranges()) + range * (ranges() + 1) * kSide + local;
+    row_ = opaque(&p.a(matrix, larger(index_, 0), 0));
   }
 
   JAXLINALG_INLINE void run() {
@@ -88,13 +87,15 @@ class GridReducer {
       for (int i = kLength; i < kPartStride; ++i) shared().parts[threadIdx.x][i] = T{};
     }
     sync_block();
-    for_each_own([&](int m) {
-      const int i = index_[m];
-      const T entry = within(i, p_.size) ? p_.a(matrix_, i, 0) : T{};
-      shared().v[place(m)] = shared().w[place(m)] = T{};
-      take_entry(m, i - 1, entry);
-      if (i == 0 && reports(m)) p_.diagonal(matrix_, 0, 0) = real(entry);
-    });
+    if (place() < kLength) {
+      Own column;
+#pragma unroll
+      for (int e = 0; e < kOwn; ++e)
+        column.at[e] = within(index_ + e, p_.size) ? row_[e * p_.a.stride] : T{};
+      own(shared().v) = own(shared().w) = {};
+      take_entries(index_ - 1, column);
+      if (index_ == 0 && reports()) p_.diagonal(matrix_, 0, 0) = real(column.at[0]);
+    }
     int range = 0, local = 1;  // of the pivot
 #pragma unroll 1
     for (int k = 0;; ++k) {
@@ -115,27 +116,24 @@ class GridReducer {
 
  private:
   JAXLINALG_INLINE static Shared& shared() { return *reinterpret_cast<Shared*>(shared_memory()); }
-  JAXLINALG_INLINE static int place(int m) { return m * kThreads + threadIdx.x; }
+  JAXLINALG_INLINE static int place() { return kOwn * threadIdx.x; }
+  JAXLINALG_INLINE static bool in_rows() { return place() < kSide; }
+  JAXLINALG_INLINE static Own& own(T* vector) { return reinterpret_cast<Own&>(vector[place()]); }
   // The last threads each send one.
   JAXLINALG_INLINE static int scalar() { return kThreads - 1 - threadIdx.x; }
   JAXLINALG_INLINE int side() const { return p_.layout.cols; }
   JAXLINALG_INLINE int ranges() const { return p_.layout.down; }
   JAXLINALG_INLINE bool on_diagonal() const { return down_ == across_; }
   // Of all who own an entry, one stores its results.
-  JAXLINALG_INLINE bool reports(int m) const { return on_diagonal() && place(m) < kSide; }
+  JAXLINALG_INLINE bool reports() const { return on_diagonal() && in_rows(); }
 
-  template <class Visit>
-  JAXLINALG_INLINE void for_each_own(Visit visit) const {
+  // Of the column that is the next to be reduced. The first lies this far `below` its pivot.
+  JAXLINALG_INLINE static void take_entries(int below, Own column) {
+    const T alpha = select(below < 0, column.at[kOwn - 1], column.at[0]);
+    if (within(-below, kOwn) && in_rows()) shared().parts[0][kLength + Task::kAlpha] = alpha;
 #pragma unroll
-    for (int m = 0; m < kOwn; ++m) {
-      if ((m + 1) * kThreads <= kLength || place(m) < kLength) visit(m);
-    }
-  }
-
-  // Of the column that is the next to be reduced, this far `below` its pivot.
-  JAXLINALG_INLINE static void take_entry(int m, int below, T entry) {
-    shared().tail[place(m)] = select(below > 0, entry, T{});
-    if (below == 0 && place(m) < kSide) shared().parts[0][kLength + Task::kAlpha] = entry;
+    for (int e = 0; e < kOwn; ++e) column.at[e] = select(below + e > 0, column.at[e], T{});
+    own(shared().tail) = column;
   }
 
   // Leaves the parts of A t, t^H t and t^H A t.
@@ -181,7 +179,7 @@ class GridReducer {
     const bool speaks = across_ == smaller(down_, range);
     if (scalar() <= Task::kQuadratic) {
       const int column = scalar() == Task::kCross ? kSide + local : kLength + scalar();
-      const T sum = Tile::sum_parts(shared().parts[0] + column, kPartStride);
+      const T sum = Tile::template sum_parts<1>(shared().parts[0] + column, kPartStride).at[0];
       diagonal_ = tile_.template entry<false>(local, local, shared().offered);
       const bool counts = scalar() == Task::kSquare || scalar() == Task::kQuadratic ||
                           (scalar() == Task::kCross ? down_ >= range : down_ == range);
@@ -190,36 +188,30 @@ class GridReducer {
                    select(counts, select(scalar() == Task::kPivotDiagonal, diagonal_, sum), T{}));
       }
     }
-    for_each_own([&](int m) {
-      const bool in_rows = place(m) < kSide;
-      const T sum = Tile::sum_parts(shared().parts[0] + place(m), kPartStride);
-      if (index_[m] >= 0 && !(in_rows && on_diagonal()))
-        round.send(slots + (inbox_[m] + (1 + (in_rows ? across_ : down_)) * kSide), sum);
-      if (index_[m] >= 0 && in_rows && speaks)
-        round.send(slots + inbox_[m],
-                   tile_.template entry<false>(place(m), local, shared().offered));
-    });
+    if (index_ < 0) return;
+    if (!reports()) {
+      round.send(slots + (inbox_ + (1 + (in_rows() ? across_ : down_)) * kSide),
+                 Tile::template sum_parts<kOwn>(shared().parts[0] + place(), kPartStride));
+    }
+    if (in_rows() && speaks) {
+      Own column;
+#pragma unroll
+      for (int e = 0; e < kOwn; ++e)
+        column.at[e] = tile_.template entry<false>(place() + e, local, shared().offered);
+      round.send(slots + inbox_, column);
+    }
   }
 
   // Receives the sums, and makes v, w and the next tail.
   JAXLINALG_INLINE void reflect(Round round, const T* slots, int pivot, int range) {
-    Inbox<T> scalars(slots + received_, received_ >= 0), columns[kOwn];
-    SumInbox<T, kSide> sums[kOwn];
-#pragma unroll
-    for (int m = 0; m < kOwn; ++m) {
-      const bool present = index_[m] >= 0;
-      columns[m] = {slots + inbox_[m], present};
-      sums[m] = {slots + inbox_[m] + kSide, present ? ranges() : 0};
-    }
-    if constexpr (kOwn == 1) {
-      receive(round, scalars, sums[0], columns[0]);
-    } else {
-      receive(round, scalars, sums[0], columns[0], sums[1], columns[1]);
-    }
-    shared().totals[Tile::line()] = lanes_sum<kLanes>(scalars.sum().at[0]);
-    T a_t[kOwn];
-#pragma unroll
-    for (int m = 0; m < kOwn; ++m) a_t[m] = sums[m].total();
+    Inbox<T> scalars(slots + received_, received_ >= 0);
+    Inbox<T, kOwn> column(slots + inbox_, index_ >= 0);
+    const Own a_t = with_senders(ranges(), [&]<int kMost>(AtMost<kMost>) {
+      SumInbox<T, kSide, kMost, kOwn> sums(slots + inbox_ + kSide, index_ >= 0 ? ranges() : 0);
+      receive(round, scalars, sums, column);
+      shared().totals[Tile::line()] = lanes_sum<kLanes>(scalars.sum().at[0]);
+      return sums.total();
+    });
     sync_block();
 
     T totals[kLanes];
@@ -232,15 +224,21 @@ class GridReducer {
     const householder::ReflectedUpdate<T> update(h, real(totals[Task::kPivotDiagonal]),
                                                  totals[Task::kCross],
                                                  quadratics[0] + quadratics[1] + quadratics[2]);
-    for_each_own([&](int m) {
-      const int i = index_[m];
-      const auto [v, w, next] =
-          update.entries(i - pivot, shared().tail[place(m)], a_t[m], columns[m].sum().at[0]);
-      shared().v[place(m)] = v;
-      shared().w[place(m)] = w;
-      take_entry(m, i - pivot - 1, next);
-      if (reports(m) && i > pivot && i < p_.size) p_.a(matrix_, i, pivot - 1) = v;
-    });
+    if (place() < kLength) {
+      const Own t = own(shared().tail), a_e = column.sum();
+      Own v, w, next;
+#pragma unroll
+      for (int e = 0; e < kOwn; ++e) {
+        const int i = index_ + e;
+        const auto found = update.entries(i - pivot, t.at[e], a_t.at[e], a_e.at[e]);
+        v.at[e] = found.v, w.at[e] = found.w, next.at[e] = found.next;
+        if (reports() && i > pivot && i < p_.size)
+          row_[e * static_cast<int>(p_.a.stride) + pivot - 1] = found.v;
+      }
+      own(shared().v) = v;
+      own(shared().w) = w;
+      take_entries(index_ - pivot - 1, next);
+    }
     if (scalar() == Task::kPivotDiagonal && on_diagonal() && down_ == range) {
       p_.tau(matrix_, 0, pivot - 1) = h.tau;
       p_.off_diagonal(matrix_, 0, pivot - 1) = h.beta;
@@ -254,9 +252,10 @@ class GridReducer {
   Tile tile_;
   T* const slots_;
   const int sent_;
-  int received_;                   // the slots of the thread's scalars; negative for none
-  int index_[kOwn], inbox_[kOwn];  // of its entries; the index is negative beyond the ranges
-  T diagonal_;                     // the pivot's entry, without the error of a tag
+  int received_;       // the slots of the thread's scalars; negative for none
+  int index_, inbox_;  // of its first entry; all its indices are negative beyond the ranges
+  T* row_;             // that entry's, in memory
+  T diagonal_;         // the pivot's entry, without the error of a tag
 };
 
 template <class T, class Shape>

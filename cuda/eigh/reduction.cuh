@@ -75,7 +75,9 @@ class Reduction {
   // A thread then holds up to 144 words of it.
   static constexpr int kLargestSquare = sizeof(T) == 4 ? 192 : sizeof(T) == 8 ? 128 : 96;
 
-  int steps_to(int size, int k) const { return round_up(larger(n_ - k - size, 0), kHermitianTile); }
+  int steps_to(int size, int k, int multiple = kHermitianTile) const {
+    return round_up(larger(n_ - k - size, 0), multiple);
+  }
 
   std::int64_t cycles_on_chip(int size) const {
     return std::min({Resident(batch_, size, current_device()).cycles,
@@ -113,7 +115,8 @@ class Reduction {
   template <class Shape, class... Smaller>
   void reduce_squares(int k, bool whole, Stream stream) const {
     int steps = n_ - k - 1;
-    if constexpr (sizeof...(Smaller) > 0) steps = steps_to(std::max({Smaller::kSize...}), k);
+    if constexpr (sizeof...(Smaller) > 0)
+      steps = steps_to(std::max({Smaller::kSize...}), k, Pack<T>::kSize);
     if (steps > 0) launch_square<T, Shape>(batch_, {remainder(k, steps), whole}, stream);
     if constexpr (sizeof...(Smaller) > 0)
       reduce_squares<Smaller...>(k + steps, whole || steps > 0, stream);

@@ -5,7 +5,8 @@
 
 namespace jaxlinalg::cuda::eigh {
 
-// Indices count from the first column that is still live, which is a multiple of 32.
+// Indices count from the first column that is still live, which is a multiple of 32, or for a
+// square of a pack.
 template <class T>
 struct Remainder {
   int size, steps;

@@ -26,8 +26,9 @@ class ResidentReducer {
 
   struct alignas(16) Head {
     ClusterMbarrier parts, totals;
-    Vector<R, 2> sums[kWarps];  // of t^H t and t^H A t
-    T alpha[2];                 // the entry above the tail, for even and for odd columns
+    Vector<R, 2> sums[kWarps];      // of t^H t and t^H A t
+    R quadratics[kLargestCluster];  // each block's part of the latter
+    T alpha[2];                     // the entry above the tail, for even and for odd columns
   };
 
   // The vectors after the head. A cluster's parts come last, for even and for odd columns: a slice
@@ -44,6 +45,10 @@ class ResidentReducer {
   }
 
  public:
+  static constexpr bool has_slices(TilePartition partition, int blocks) {
+    return (blocks - 1) * ceil_div(packs(partition), blocks) < packs(partition);
+  }
+
   static constexpr std::size_t shared_bytes(TilePartition partition, int blocks) {
     return sizeof(Head) + vector_packs(partition, blocks) * sizeof(Pack<T>) +
            Triangle::shared_bytes(partition);
@@ -64,6 +69,7 @@ class ResidentReducer {
       if (i == 1) head().alpha[0] = entry(1, 0);
       if (i == 0 && block_ == 0) p_.diagonal(matrix_, 0, 0) = real(entry(0, 0));
     }
+    if (threadIdx.x < kLargestCluster) head().quadratics[threadIdx.x] = 0;
     if (p_.blocks > 1 && threadIdx.x == 0) {
       head().parts.init();
       head().totals.init();
@@ -75,10 +81,12 @@ class ResidentReducer {
       if (k == p_.steps) break;
       triangle_.copy_column(k + 1, entries(kColumn));
       sync_block();
-      if (p_.blocks > 1) all_reduce(k);
-      sum_scalars();
+      share_product(k);
       sync_block();
-      reflect(k);
+      const Vector<R, 2> sums = block_sums();
+      if (p_.blocks > 1) share_totals(k, sums.at[1]);
+      const householder::Reflection<T> h(head().alpha[k % 2], sums.at[0]);
+      reflect(k, h, p_.blocks > 1 ? await_totals(k) : sums.at[1]);
       sync_block();
       store_reflector(k);
     }
@@ -102,41 +110,33 @@ class ResidentReducer {
     for (int i = threadIdx.x; i < count; i += kThreads) visit(i);
   }
 
-  // Gives every block the whole of the product and of the pivot's column. A total comes only after
-  // the block has sent its part, so the last one is no longer in use.
-  JAXLINALG_INLINE void all_reduce(int k) const {
-    const int pivot = k + 1, first = block_ * slice_;
-    const int own = larger(0, smaller(slice_, packs() - first));
-    const int above = pivot / Triangle::kTile * (Triangle::kTile / kPack);  // the column's tiles
-    Pack<T>* const parts = vector(kParts) + k % 2 * (p_.blocks + 1) * slice_;
-    if (threadIdx.x == kThreads - 1) {
-      head().parts.expect_tx(16 * (p_.blocks * own + larger(0, smaller(own, first + own - above))));
-      head().totals.expect_tx(16 * 2 * packs());
-    }
-    for_each(packs(), [&](int i) {
-      const int owner = small_quotient(i, slice_), place = i - owner * slice_;
-      if (triangle_.holds(i * kPack, pivot))
-        head().parts.store_async(vector(kColumn)[i], parts + p_.blocks * slice_ + place, owner);
-      head().parts.store_async(triangle_.product(i * kPack), parts + block_ * slice_ + place,
-                               owner);
-    });
-    for_each(own * p_.blocks, [&](int i) {
-      const int block = small_quotient(i, own), place = i - block * own;
-      head().parts.wait(k);
-      const Pack<T> column = parts[p_.blocks * slice_ + place];
-      const Pack<T> total = sum_packs(parts[place].at, slice_ * kPack, p_.blocks);
-      head().totals.store_async(column, vector(kColumn) + first + place, block);
-      head().totals.store_async(total, vector(kProduct) + first + place, block);
-    });
-    head().totals.wait(k);
+  JAXLINALG_INLINE int own_packs() const { return smaller(slice_, packs() - block_ * slice_); }
+  JAXLINALG_INLINE Pack<T>* parts(int k) const {
+    return vector(kParts) + k % 2 * (p_.blocks + 1) * slice_;
   }
 
-  JAXLINALG_INLINE void sum_scalars() const {
+  // Sends the block's part of the product, and of the pivot's column, to the slices' owners. The
+  // scalars are summed while those travel.
+  JAXLINALG_INLINE void share_product(int k) const {
+    const int pivot = k + 1;
+    if (p_.blocks > 1 && threadIdx.x == kThreads - 1) {
+      const int above = pivot / Triangle::kTile * (Triangle::kTile / kPack);  // the column's tiles
+      const int own = own_packs(), of_column = places_before(block_ * slice_ + own, above, own);
+      head().parts.expect_tx(16 * (p_.blocks * own + larger(0, of_column)));
+      head().totals.expect_tx(16 * 2 * packs() + p_.blocks * sizeof(R));
+    }
     R square = 0, quadratic = 0;
     for_each(packs(), [&](int i) {
-      const Pack<T> t = vector(kTail)[i];
-      const Pack<T> a_t = p_.blocks > 1 ? vector(kProduct)[i] : triangle_.product(i * kPack);
-      if (p_.blocks == 1) vector(kProduct)[i] = a_t;
+      const Pack<T> t = vector(kTail)[i], a_t = triangle_.product(i * kPack);
+      if (p_.blocks > 1) {
+        const int owner = small_quotient(i, slice_);
+        Pack<T>* const place = parts(k) + (i - owner * slice_);
+        head().parts.store_async(a_t, place + block_ * slice_, owner);
+        if (triangle_.holds(i * kPack, pivot))
+          head().parts.store_async(vector(kColumn)[i], place + p_.blocks * slice_, owner);
+      } else {
+        vector(kProduct)[i] = a_t;
+      }
 #pragma unroll
       for (int e = 0; e < kPack; ++e) {
         square = add_square(square, t.at[e]);
@@ -147,20 +147,46 @@ class ResidentReducer {
     if (threadIdx.x % kWarp == 0) head().sums[threadIdx.x / kWarp] = both;
   }
 
-  // Makes v, w and the next tail.
-  JAXLINALG_INLINE void reflect(int k) const {
-    const int pivot = k + 1;
-    R square[2] = {}, quadratic[2] = {};
+  JAXLINALG_INLINE static Vector<R, 2> block_sums() {
+    R squares[kWarps], quadratics[kWarps];
 #pragma unroll
     for (int warp = 0; warp < kWarps; ++warp) {
       const Vector<R, 2> both = head().sums[warp];
-      square[warp % 2] += both.at[0];
-      quadratic[warp % 2] += both.at[1];
+      squares[warp] = both.at[0];
+      quadratics[warp] = both.at[1];
     }
-    const householder::Reflection<T> h(head().alpha[k % 2], square[0] + square[1]);
+    return {pairwise_sum(squares), pairwise_sum(quadratics)};
+  }
+
+  // Every block has a slice, and so sends nothing until all have sent their parts. They are then
+  // done with the last totals.
+  JAXLINALG_INLINE void share_totals(int k, R quadratic) const {
+    const int first = block_ * slice_, own = own_packs();
+    head().parts.wait(k);
+    for_each(own * p_.blocks, [&](int i) {
+      const int block = small_quotient(i, own), place = i - block * own;
+      const Pack<T> column = parts(k)[p_.blocks * slice_ + place];
+      const Pack<T> total = sum_packs(parts(k)[place].at, slice_ * kPack, p_.blocks);
+      head().totals.store_async(column, vector(kColumn) + first + place, block);
+      head().totals.store_async(total, vector(kProduct) + first + place, block);
+    });
+    if (const int block = kThreads - 1 - threadIdx.x; block < p_.blocks)
+      head().totals.store_async(quadratic, &head().quadratics[block_], block);
+  }
+
+  // Gives t^H A t.
+  JAXLINALG_INLINE static R await_totals(int k) {
+    head().totals.wait(k);
+    R quadratics[kLargestCluster];
+    load_packs(quadratics, head().quadratics);
+    return pairwise_sum(quadratics);
+  }
+
+  // Makes v, w and the next tail.
+  JAXLINALG_INLINE void reflect(int k, const householder::Reflection<T>& h, R t_a_t) const {
+    const int pivot = k + 1;
     const R e_a_e = real(entries(kColumn)[pivot]);
-    const householder::ReflectedUpdate<T> update(h, e_a_e, entries(kProduct)[pivot],
-                                                 quadratic[0] + quadratic[1]);
+    const householder::ReflectedUpdate<T> update(h, e_a_e, entries(kProduct)[pivot], t_a_t);
     for_each(packs(), [&](int i) {
       const Pack<T> t = vector(kTail)[i], a_t = vector(kProduct)[i], a_e = vector(kColumn)[i];
       Pack<T> v, w, tail;
@@ -225,7 +251,9 @@ struct ResidentArrangement {
     TilePartition tried{ceil_div(size, kResidentTile<T>)};
     for (int count = 1; count <= device.largest_cluster; ++count) {
       tried.each = ceil_div(tried.count(), count * kWarps);
-      if (Reducer::shared_bytes(tried, count) > device.shared_bytes) continue;
+      if (Reducer::shared_bytes(tried, count) > device.shared_bytes ||
+          !Reducer::has_slices(tried, count))
+        continue;
       const int column = tried.each * tile +
                          (count > 1 ? model.in_cluster + model.per_block * count : model.alone);
       const std::int64_t total = ceil_div(batch, device.clusters(count)) * column;

@@ -27,19 +27,19 @@ class SquareReducer {
   static constexpr int kSize = Shape::kSize, kLanes = Shape::kLanes;
   static constexpr int kGroups = Shape::kThreads / kLanes, kRows = kSize / kGroups;
   static constexpr int kPack = Pack<T>::kSize, kPacks = kSize / (kLanes * kPack);
-  static constexpr int kAllPacks = kSize / kPack, kSpan = kLanes * kPack;
+  static constexpr int kWarps = Shape::kThreads / kWarp, kSpan = kLanes * kPack;
   static constexpr int kSums = std::bit_ceil(unsigned{kRows});
-  static_assert(kSize % kGroups == 0 && kSize % kSpan == 0);
-  static_assert(kSize <= Shape::kThreads && kRows <= kLanes);
+  static_assert(kSize % (kGroups * kPack) == 0 && kSize % kSpan == 0);
+  static_assert(kSize < Shape::kThreads && kRows <= kLanes);
 
  public:
-  // Pairs take turns from column to column.
   struct alignas(16) Shared {
     T v[kSize], w[kSize];  // the update that is due: A -= v w^H + w v^H
-    T tail[2][kSize];      // zero down to the pivot
+    T tail[2][kSize];      // zero down to the pivot; for even and for odd columns
     T product[kSize];      // A t
-    T pivot_column[kSize];
-    T alpha[2];
+    T pivot_row[kSize];
+    R quadratics[kWarps];  // the parts of t^H A t
+    T alpha;
   };
 
   JAXLINALG_INLINE explicit SquareReducer(const Square<T>& square)
@@ -50,23 +50,24 @@ class SquareReducer {
     sync_block();
 #pragma unroll 1
     for (int k = 0;; ++k) {
+      const householder::Reflection<T> h = reflection(k);
       T sums[kSums] = {};
       update_and_multiply(k, sums);
-      if (k == p_.steps) break;
       share(k, sums);
+      if (k == p_.steps) break;
       sync_block();
-      if (threadIdx.x < round_up(kAllPacks, kWarp)) reflect(k);
+      threadIdx.x < kSize ? reflect(k, h) : store_reflector(k, h);
       sync_block();
-      store_reflector(k);
     }
     if (p_.steps + 1 < p_.size) store_rest();
   }
 
  private:
   JAXLINALG_INLINE static Shared& shared() { return *reinterpret_cast<Shared*>(shared_memory()); }
+  JAXLINALG_INLINE static T* tail(unsigned k) { return shared().tail[k % 2]; }
   JAXLINALG_INLINE static int lane() { return threadIdx.x % kLanes; }
   JAXLINALG_INLINE static int col(int pack) { return pack * kSpan + lane() * kPack; }
-  JAXLINALG_INLINE int row(int slot) const { return slot * kGroups + threadIdx.x / kLanes; }
+  JAXLINALG_INLINE static int row(int slot) { return threadIdx.x / kLanes * kRows + slot; }
   JAXLINALG_INLINE T* matrix() const { return &p_.a(matrix_, 0, 0); }
   JAXLINALG_INLINE int stride() const { return static_cast<int>(p_.a.stride); }
   JAXLINALG_INLINE bool live(int index) const { return index < p_.size; }
@@ -90,31 +91,41 @@ class SquareReducer {
         }
       }
     }
-    for (int i = threadIdx.x; i < kSize; i += Shape::kThreads) {
+    if (const int i = threadIdx.x; i < kSize) {
       shared().v[i] = shared().w[i] = T{};
-      shared().tail[0][i] = take_entry(i, 0, live(i) ? a[i * stride()] : T{});
+      take_entry(0, live(i) ? a[i * stride()] : T{});
     }
   }
 
-  // Takes entry i of column k, which is the next to be reduced, and gives that of its tail.
-  JAXLINALG_INLINE T take_entry(int i, int k, T value) const {
-    if (i == k + 1) shared().alpha[k % 2] = value;
+  // The thread's entry of column k, which is the next to be reduced.
+  JAXLINALG_INLINE void take_entry(int k, T value) const {
+    const int i = threadIdx.x;
+    tail(k)[i] = select(i > k + 1, value, T{});
+    if (i == k + 1) shared().alpha = value;
     if (i == k) p_.diagonal(matrix_, 0, k) = real(value);
-    return select(i > k + 1, value, T{});
+  }
+
+  // Every thread finds it, so that its chain of dependent steps runs beside the pass.
+  JAXLINALG_INLINE static householder::Reflection<T> reflection(int k) {
+    R squares[2] = {};
+#pragma unroll
+    for (int q = 0; q < kPacks; ++q) {
+      const Pack<T> t = load_pack(tail(k) + col(q));
+#pragma unroll
+      for (int e = 0; e < kPack; ++e) squares[e % 2] = add_square(squares[e % 2], t.at[e]);
+    }
+    return {shared().alpha, lanes_sum<kLanes>(squares[0] + squares[1])};
   }
 
   JAXLINALG_INLINE void update_and_multiply(int k, T (&sums)[kSums]) {
     T v[kRows], w[kRows];
-#pragma unroll
-    for (int s = 0; s < kRows; ++s) {
-      v[s] = shared().v[row(s)];
-      w[s] = shared().w[row(s)];
-    }
+    load_packs(v, shared().v + row(0));
+    load_packs(w, shared().w + row(0));
 #pragma unroll
     for (int q = 0; q < kPacks; ++q) {
       const Pack<T> v_across = load_pack(shared().v + col(q));
       const Pack<T> w_across = load_pack(shared().w + col(q));
-      const Pack<T> t = load_pack(shared().tail[k % 2] + col(q));
+      const Pack<T> t = load_pack(tail(k) + col(q));
 #pragma unroll
       for (int e = 0; e < kPack; ++e) {
 #pragma unroll
@@ -128,72 +139,55 @@ class SquareReducer {
   }
 
   JAXLINALG_INLINE void share(int k, const T (&sums)[kSums]) {
+    T t[kRows];
+    load_packs(t, tail(k) + row(0));
+    R parts[2] = {};
+#pragma unroll
+    for (int s = 0; s < kRows; ++s) parts[s % 2] += real(conj(t[s]) * sums[s]);
+    const R quadratic = lanes_sum<kWarp>(parts[0] + parts[1]);
     constexpr int kAlike = kLanes / kSums;
     const T sum = lanes_sum<kAlike>(lanes_scatter_sums<kAlike>(sums));
-    T* const product = shared().product;
-    T* const column = shared().pivot_column;
-    const int pivot = k + 1;
+    if (lane() % kAlike == 0 && lane() / kAlike < kRows)
+      shared().product[row(lane() / kAlike)] = sum;
+    if (threadIdx.x % kWarp == 0) shared().quadratics[threadIdx.x / kWarp] = quadratic;
+
+    if (!within(k + 1 - row(0), kRows)) return;
+    const unsigned chosen = 1u << (k + 1 - row(0));
 #pragma unroll
-    for (int q = 0; q < kPacks; ++q) {
-      if (!within(pivot - col(q), kPack)) continue;
+    for (int s = 0; s < kRows; ++s) {
+      if ((chosen >> s & 1) == 0) continue;  // A comparison would become an index at run time.
 #pragma unroll
-      for (int s = 0; s < kRows; ++s) {
-        T entry = a_[s][q].at[0];
-#pragma unroll
-        for (int e = 1; e < kPack; ++e) entry = select(pivot % kPack >= e, a_[s][q].at[e], entry);
-        column[row(s)] = entry;
-      }
+      for (int q = 0; q < kPacks; ++q) store_pack(shared().pivot_row + col(q), a_[s][q]);
     }
-    if (lane() % kAlike == 0 && lane() / kAlike < kRows) product[row(lane() / kAlike)] = sum;
   }
 
-  // With v = e + s t, a thread makes one pack of v, of w and of the next tail.
-  JAXLINALG_INLINE void reflect(int k) const {
-    const T *const tail = shared().tail[k % 2], *const product = shared().product;
-    const T* const column = shared().pivot_column;
-    const int pivot = k + 1, own = smaller<int>(threadIdx.x, kAllPacks - 1) * kPack;
-    R squares[2] = {}, quadratics[2] = {};
-#pragma unroll
-    for (int start = 0; start < kSize; start += kWarp * kPack) {
-      const int i = start + threadIdx.x % kWarp * kPack;
-      if (start + kWarp * kPack > kSize && i >= kSize) break;
-      const Pack<T> t = load_pack(tail + i), a_t = load_pack(product + i);
-#pragma unroll
-      for (int e = 0; e < kPack; ++e) {
-        squares[e % 2] = add_square(squares[e % 2], t.at[e]);
-        quadratics[e % 2] += real(conj(t.at[e]) * a_t.at[e]);
-      }
-    }
-    const Pack<T> t = load_pack(tail + own), a_t = load_pack(product + own);
-    const Pack<T> a_e = load_pack(column + own);
-    const R e_a_e = real(column[pivot]);
-    const T e_a_t = product[pivot];
-    const R t_a_t = lanes_sum<kWarp>(quadratics[0] + quadratics[1]);
-    const householder::Reflection<T> h(shared().alpha[k % 2],
-                                       lanes_sum<kWarp>(squares[0] + squares[1]));
-    if (threadIdx.x >= kAllPacks) return;
+  // With v = e + s t, a thread makes one entry of v, of w and of the next tail.
+  JAXLINALG_INLINE void reflect(int k, const householder::Reflection<T>& h) const {
+    const int pivot = k + 1, i = threadIdx.x;
+    R parts[kWarps];
+    load_packs(parts, shared().quadratics);
+    const householder::ReflectedUpdate<T> update(h, real(shared().pivot_row[pivot]),
+                                                 shared().product[pivot], pairwise_sum(parts));
+    const auto [v, w, next] =
+        update.entries(i - pivot, tail(k)[i], shared().product[i], conj(shared().pivot_row[i]));
+    shared().v[i] = v;
+    shared().w[i] = w;
+    take_entry(pivot, next);
+  }
 
-    const householder::ReflectedUpdate<T> update(h, e_a_e, e_a_t, t_a_t);
-    Pack<T> v, w, next;
+  // Meanwhile, by the other threads.
+  JAXLINALG_INLINE void store_reflector(int k, const householder::Reflection<T>& h) const {
+    constexpr int kOthers = Shape::kThreads - kSize;
+    T* const column = matrix() + k;
 #pragma unroll
-    for (int e = 0; e < kPack; ++e) {
-      const auto entries = update.entries(own + e - pivot, t.at[e], a_t.at[e], a_e.at[e]);
-      v.at[e] = entries.v;
-      w.at[e] = entries.w;
-      next.at[e] = take_entry(own + e, pivot, entries.next);
+    for (int first = 0; first < kSize; first += kOthers) {
+      const int i = first + threadIdx.x - kSize;
+      if (i > k + 1 && live(i)) column[i * stride()] = h.to_vector * tail(k)[i];
     }
-    store_pack(shared().v + own, v);
-    store_pack(shared().w + own, w);
-    store_pack(shared().tail[pivot % 2] + own, next);
-    if (threadIdx.x == 0) {
+    if (threadIdx.x == Shape::kThreads - 1) {
       p_.tau(matrix_, 0, k) = h.tau;
       p_.off_diagonal(matrix_, 0, k) = h.beta;
     }
-  }
-
-  JAXLINALG_INLINE void store_reflector(int k) const {
-    const int i = kSize - Shape::kThreads + static_cast<int>(threadIdx.x);
-    if (i > k + 1 && live(i)) matrix()[i * stride() + k] = shared().v[i];
   }
 
   JAXLINALG_INLINE void store_rest() const {

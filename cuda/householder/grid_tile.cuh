@@ -177,14 +177,20 @@ class GridTile {
     return images_[g][row % kPack][col / kSpan][thread].at[col % kPack];
   }
 
-  // The sum of what 16 threads have left, `stride` apart.
-  template <class V>
-  JAXLINALG_INLINE static V sum_parts(const V* first, int stride) {
-    V sums[4];
+  // The sums of kWidth adjacent numbers that 16 threads have left, `stride` apart.
+  template <int kWidth, class V>
+  JAXLINALG_INLINE static Vector<V, kWidth> sum_parts(const V* first, int stride) {
+    V parts[kWidth][kLanes];
 #pragma unroll
-    for (int i = 0; i < kLanes; ++i)
-      sums[i % 4] = i < 4 ? first[i * stride] : sums[i % 4] + first[i * stride];
-    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    for (int i = 0; i < kLanes; ++i) {
+      const auto part = *reinterpret_cast<const Vector<V, kWidth>*>(first + i * stride);
+#pragma unroll
+      for (int e = 0; e < kWidth; ++e) parts[e][i] = part.at[e];
+    }
+    Vector<V, kWidth> sums;
+#pragma unroll
+    for (int e = 0; e < kWidth; ++e) sums.at[e] = pairwise_sum(parts[e]);
+    return sums;
   }
 
  private:

@@ -83,10 +83,11 @@ class GridReducer {
         left_(across_ * p.layout.cols),
         tile_(p.a, matrix, p.size, p.layout, top_, left_,
               shared_memory() + vector_bytes(p.layout.rows)),
-        left_slots_(&p.slots(matrix, 0, across_ * Task::section_slots(p.layout.down, kCols))),
-        right_slots_(&p.slots(
+        left_slots_(
+            opaque(&p.slots(matrix, 0, across_ * Task::section_slots(p.layout.down, kCols)))),
+        right_slots_(opaque(&p.slots(
             matrix, 2,
-            down_ * sections(p.layout.rows) * Task::section_slots(p.layout.across, kCols))) {}
+            down_ * sections(p.layout.rows) * Task::section_slots(p.layout.across, kCols)))) {}
 
   JAXLINALG_INLINE void run() {
     tile_.load(false);
@@ -209,11 +210,11 @@ class GridReducer {
         kLeft ? shared().first.parts[0] + i : section(i).parts[0] + within_section(i);
     R squares[kLanes];
     load_packs(squares, shared().squares);
-    return {Tile::sum_parts(parts, kCols + kPack),
+    return {Tile::template sum_parts<1>(parts, kCols + kPack).at[0],
             has_pivot ? tile_.template entry<kLeft>(kLeft ? pivot : i, kLeft ? i : pivot,
                                                     shared().offered)
                       : T{},
-            head<kLeft>(), Tile::sum_parts(squares, 1)};
+            head<kLeft>(), pairwise_sum(squares)};
   }
 
   // Makes the reflector from the left (kLeft) or from the right, its weights and the other's tail.
@@ -262,13 +263,15 @@ class GridReducer {
     const auto find = [&](int i) -> Found {
       if (kAlone) return own_part<kLeft>(smaller(i, side - 1), pivot, true);
       if (kInCluster) return exchange.receive(peers, k / 2, smaller(i, side - 1));
-      const int lane = threadIdx.x % kMostSenders;
-      SumInbox<T, kCols> sums(line_slot(i) + kCols, i < side ? senders : 0);
-      Inbox<T> line(line_slot(i), i < side), alpha(slots + Task::kHead, 1);
-      Inbox<R> squares(reinterpret_cast<R*>(slots + lane * Task::kSector), lane < senders);
-      receive(round, sums, line, alpha, squares);
-      return {sums.total(), line.sum().at[0], alpha.sum().at[0],
-              lanes_sum<kMostSenders>(squares.sum().at[0])};
+      return with_senders(senders, [&]<int kMost>(AtMost<kMost>) -> Found {
+        const int lane = threadIdx.x % kMost;
+        SumInbox<T, kCols, kMost> sums(line_slot(i) + kCols, i < side ? senders : 0);
+        Inbox<T> line(line_slot(i), i < side), alpha(slots + Task::kHead, 1);
+        Inbox<R> squares(reinterpret_cast<R*>(slots + lane * Task::kSector), lane < senders);
+        receive(round, sums, line, alpha, squares);
+        return {sums.total().at[0], line.sum().at[0], alpha.sum().at[0],
+                lanes_sum<kMost>(squares.sum().at[0])};
+      });
     };
     // The last warps keep the reflector, and may have no entries to see to.
     const int kept = kThreads - 1 - threadIdx.x;

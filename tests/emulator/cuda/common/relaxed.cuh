@@ -20,6 +20,11 @@ inline unsigned with_difference(unsigned found, unsigned word, unsigned expected
   return found | (word ^ expected);
 }
 
+template <class T>
+T* opaque(T* pointer) {
+  return pointer;
+}
+
 template <class Look>
 void poll(Look has_arrived) {
   while (!has_arrived()) emulator::wait_for_news();
