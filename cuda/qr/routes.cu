@@ -20,9 +20,8 @@ inline bool nearly_square_and_many(const Householder& p, const Device& device) {
 }
 
 // In one turn of the card, the launches that the tile spares make up for the waste. The blocked
-// route's time depends on the data, and only a few nearly full tiles are sure to gain by it.
+// route is sooner for a few nearly full tiles, but not with graded rows.
 inline bool suits_192(const Householder& p, const Device& device) {
-  if (p.reflectors > 176) return 8 * p.batch > device.multiprocessors;
   return nearly_square(p) || p.batch <= device.multiprocessors;
 }
 

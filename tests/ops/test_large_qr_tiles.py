@@ -29,8 +29,7 @@ def test_the_routes_around_them(kernel_backend):
     expected = {
         (count, 129, 33): "registers 192x192",
         (count + 1, 129, 33): "blocked",
-        (1, 176, 192): "registers 192x192",
-        (count // 8 + 1, 177, 192): "registers 192x192",
+        (1, 192, 192): "registers 192x192",
         (count + 1, 129, 192): "registers 192x192",
         (count + 1, 128, 192): "blocked",
         (count + 1, 127, 192): "registers 192x192",
@@ -42,8 +41,6 @@ def test_the_routes_around_them(kernel_backend):
         (count, 148, 224): "blocked",
         (count, 224, 225): "blocked",
     }
-    if count >= 8:
-        expected[count // 8, 177, 192] = "blocked"
     assert {shape: QR.route(shape, DTYPE, kernel_backend.device) for shape in expected} == expected
 
 

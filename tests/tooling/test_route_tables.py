@@ -56,7 +56,7 @@ def nearly_square(m, n):
 def test_the_gpu_takes_the_first_route_that_the_table_allows(op, dtype, hopper):
     routes = list(gpu_routes(op, dtype))
     limits = {side for _, shape, _ in routes for side in shape} - {np.inf}
-    sides = sorted({side + step for side in limits | {176, 256, 511, 639, 848} for step in (0, 1)})
+    sides = sorted({side + step for side in limits | {256, 511, 639, 848} for step in (0, 1)})
     if op == "qr":
         shapes, batches = itertools.product(sides, sides), (2, 3, P, P + 1, 16 * P, 16 * P + 1)
     else:
@@ -69,7 +69,6 @@ def test_the_gpu_takes_the_first_route_that_the_table_allows(op, dtype, hopper):
         for (m, n), batch, precision in itertools.product(shapes, batches, precisions):
             words = {"p": P, "n": n, "batch": batch, "hopper": hopper}
             words |= {"fast": precision == "fast", "nearly_square": nearly_square(m, n)}
-            words["reflectors"] = min(m, n)
             words["vectors"] = n if op in ("solve", "inv", "solve_triangular") else 0
             documented = next(
                 name
