@@ -10,7 +10,7 @@
 
 namespace jaxlinalg::bindings {
 
-// What a list may spare in its copies.
+// What a list may spare in its copies, and how its batches share the card.
 struct Footprint {
   std::optional<std::size_t> in_place;  // the result that may be the operand, if it has that size
   // Beyond it the operand is not read, and all entries of the first result are equal.
@@ -18,6 +18,9 @@ struct Footprint {
   // From this order the kernel takes a table on the device, which has the address of each operand
   // and then of each first result. Those need no copies.
   std::int64_t least_order_of_table = INT64_MAX;
+  // The share of the card for which a lane is arranged, if it has at most that of the longest's
+  // time.
+  double side_share = 1;
 };
 
 struct Kernel {

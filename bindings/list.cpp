@@ -111,8 +111,7 @@ void ListSchedule::place(Batch batch, std::size_t budget) {
   if (!waves_.empty()) {
     Wave& wave = waves_.back();
     const std::vector<std::size_t> starts = offsets(wave, false);
-    std::vector<double> times(starts.size() - 1);
-    for (const Batch& other : wave) times[other.lane] += other.time();
+    std::vector<double> times = lane_times(wave);
     if (times.size() < kMostLanes && starts.back() + bytes <= budget) {
       batch.lane = static_cast<int>(times.size());
       return wave.push_back(std::move(batch));
@@ -133,6 +132,12 @@ void ListSchedule::place(Batch batch, std::size_t budget) {
 double ListSchedule::Batch::time() const {
   const double side = std::min(rows(kind().operand), cols(kind().operand));
   return side * (kCubesForEachColumn + 1.0 * count * rows(kind().operand) * cols(kind().operand));
+}
+
+std::vector<double> ListSchedule::lane_times(const Wave& wave) {
+  std::vector<double> times(std::ranges::max(wave, {}, &Batch::lane).lane + 1);
+  for (const Batch& batch : wave) times[batch.lane] += batch.time();
+  return times;
 }
 
 std::vector<std::size_t> ListSchedule::offsets(const Wave& wave, bool stacked_results) const {
@@ -199,8 +204,11 @@ void ListSchedule::run(Workspace workspace, Stream stream) const {
     const std::vector<std::size_t> starts = offsets(wave, call_.stacked_results);
     std::vector<int> lanes;
     for (const Batch& batch : wave) lanes.push_back(batch.lane);
+    const std::vector<double> times = lane_times(wave);
+    const double share = footprint_.side_share, longest = std::ranges::max(times);
     side_by_side(stream, lanes, [&](int i, Stream own) {
-      run(wave[i], static_cast<char*>(workspace.data) + starts[lanes[i]], own);
+      with_share(times[lanes[i]] <= share * longest ? share : 1,
+                 [&] { run(wave[i], static_cast<char*>(workspace.data) + starts[lanes[i]], own); });
     });
   }
 }

@@ -73,6 +73,7 @@ class ListSchedule {
   Layout layout(const Batch& batch, bool stacked_results) const;
   // Where each lane's memory begins, and then where the last one's ends.
   std::vector<std::size_t> offsets(const Wave& wave, bool stacked_results) const;
+  static std::vector<double> lane_times(const Wave& wave);
   void place(Batch batch, std::size_t budget);
   void run(const Batch& batch, char* memory, Stream stream) const;
 

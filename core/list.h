@@ -52,4 +52,7 @@ constexpr std::size_t kMostLanes = 8;  // the driver's queues
 // What the stream gets later waits for all.
 void side_by_side(Stream, std::span<const int> lanes, const std::function<void(int, Stream)>& job);
 
+// Enqueues a job with the routes and grids that would suit this share of the multiprocessors.
+void with_share(double share, const std::function<void()>& job);
+
 }  // namespace jaxlinalg

@@ -34,7 +34,10 @@ auto householder_product(const Call& call, const Addresses& at) {
 }
 
 const Registration<qr> kQr("qr", [](const Call& call) {
-  return call.results.size() > 1 ? Footprint{0} : Footprint{};
+  // On an idle card QR looks ahead and forms Q forwards, which is more work in all.
+  return Footprint{
+      .in_place = call.results.size() > 1 ? std::optional<std::size_t>(0) : std::nullopt,
+      .side_share = 0.5};
 });
 const Registration<geqrf> kGeqrf("geqrf");
 const Registration<householder_product> kHouseholderProduct("householder_product");

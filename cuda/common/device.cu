@@ -1,6 +1,8 @@
 #include <mutex>
 #include <optional>
+#include <utility>
 
+#include "core/list.h"
 #include "cuda/common/driver.cuh"
 #include "cuda/common/wgmma.cuh"
 
@@ -173,3 +175,10 @@ void launch_kernel(const void* kernel, const Grid& grid, Stream stream, void* ar
 }
 
 }  // namespace jaxlinalg::cuda
+
+// After an exception, the next call selects its device afresh.
+void jaxlinalg::with_share(double share, const std::function<void()>& job) {
+  const cuda::Device whole = std::exchange(cuda::selected, cuda::selected.with_share(share));
+  job();
+  cuda::selected = whole;
+}

@@ -29,6 +29,14 @@ struct Device : Card {
   // How many blocks may wait for each other, if each fills a multiprocessor.
   int coresident_blocks() const { return cooperative_launches ? multiprocessors : largest_cluster; }
 
+  // As if it had only that share of its multiprocessors, but still room for any cluster.
+  Device with_share(double share) const {
+    Device part = *this;
+    part.multiprocessors = std::max(static_cast<int>(share * multiprocessors),
+                                    std::min(largest_cluster, multiprocessors));
+    return part;
+  }
+
   // About how many clusters run at once, if each block fills a multiprocessor.
   int clusters(std::int64_t blocks) const {
     return std::max(1, tuning->clusters[blocks - 1] * multiprocessors / tuning->clusters[0]);

@@ -321,3 +321,12 @@ void jaxlinalg::side_by_side(Stream stream, std::span<const int> lanes,
     }
   }
 }
+
+void jaxlinalg::with_share(double share, const std::function<void()>& job) {
+  struct Restore {
+    const cuda::Device whole = emulator::machine.device;
+    ~Restore() { emulator::machine.device = whole; }
+  } restore;
+  emulator::machine.device = restore.whole.with_share(share);
+  job();
+}
