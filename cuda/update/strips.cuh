@@ -108,6 +108,23 @@ struct Strip {
     shared.w[vector][lane] = w;
   }
 
+  // Zeroes 32 rows of the other triangle, beyond their diagonal tile. Early strips get long ones.
+  JAXLINALG_INLINE void zero_rows() const {
+    const int n = static_cast<int>(task.n), last = (n - 1) / kWarp;
+    const int top = (task.upper ? last - index : index) * kWarp;
+    const int left = task.upper ? 0 : top + kWarp, right = task.upper ? top : n;
+    T* const corner = static_cast<T*>(task.buffers.updated) + (matrix * n + top) * n;
+    const auto walk = [&]<class V>(V zeros) {
+#pragma unroll 1
+      for (int i = 0; i < smaller(kWarp, n - top); ++i) {
+        for (int j = left + lane * V::kSize; j < right; j += kWarp * V::kSize)
+          reinterpret_cast<V&>(corner[i * n + j]) = zeros;
+      }
+    };
+    const bool aligned = (reinterpret_cast<std::uintptr_t>(corner) | n * sizeof(T)) % 16 == 0;
+    aligned ? walk(Pack<T>{}) : walk(Vector<T, 1>{});
+  }
+
   // Folds the next vectors into the strip. Returns what `store` does.
   JAXLINALG_INLINE bool sweep(int number) const {
     const std::int64_t first = std::int64_t{number} * kSweepVectors, row = index * kWarp + lane;
@@ -173,11 +190,7 @@ __global__ void __launch_bounds__(kWarp) update_in_strips(StripTask<T> task) {
     sound = strip.sweep(sweep);
   if (warp_any(!sound) && threadIdx.x == 0)
     atomic_max(&task.counters()(strip.matrix, 0, task.kFailed), 1);
-
-  for (int tile = strip.index + 1; tile * kWarp < task.n; ++tile) {
-    strip.for_tile(static_cast<T*>(task.buffers.updated), tile,
-                   [](T&, T& element, int) { element = T{}; });
-  }
+  strip.zero_rows();
 }
 
 template <class T>
