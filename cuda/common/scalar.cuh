@@ -265,6 +265,32 @@ JAXLINALG_INLINE void store_packs(T* target, const T (&entries)[kCount]) {
   }
 }
 
+// By selection, since an index at run time would move the pack out of the registers.
+template <class T, int kSize>
+JAXLINALG_INLINE T entry_of(const Vector<T, kSize>& vector, int index) {
+  T entry = vector.at[0];
+#pragma unroll
+  for (int e = 1; e < kSize; ++e) entry = select(index >= e, vector.at[e], entry);
+  return entry;
+}
+
+// Registers lie in two banks, the even and the odd, and a float32 product waits a cycle if it reads
+// two from one. Entries at the same place of two packs are in one bank. So of two packs that meet
+// in products, one is kept *crossed*: with its adjacent entries swapped. Entry i then has this
+// place.
+template <class T>
+JAXLINALG_INLINE constexpr int crossed_place(int i) {
+  return sizeof(T) == 4 ? i ^ 1 : i;
+}
+
+template <class T>
+JAXLINALG_INLINE Pack<T> crossed(const Pack<T>& pack) {
+  Pack<T> other;
+#pragma unroll
+  for (int e = 0; e < Pack<T>::kSize; ++e) other.at[e] = pack.at[crossed_place<T>(e)];
+  return other;
+}
+
 // Of a power of two of values, in the shortest chain.
 template <class T, int kCount>
 JAXLINALG_INLINE T pairwise_sum(const T (&values)[kCount]) {

@@ -1,9 +1,9 @@
 // Reduces the leading columns of a Hermitian matrix whose triangle is spread over many blocks.
 //
-// The indices are cut into ranges, and a block holds the tile of one pair of ranges. One pass
-// applies the last reflector and multiplies by the next column's raw tail t. Each block then sends
-// its sums, and adds up all that concern its two ranges. So a column costs one trip through the L2
-// cache, however many blocks there are.
+// The indices are cut into ranges, and a block holds the tile of one pair of ranges: the upper one,
+// in which the pivot's entries are a row. One pass applies the last reflector and multiplies by the
+// next column's raw tail t. Each block then sends its sums, and adds up all that concern its two
+// ranges. So a column costs one trip through the L2 cache, however many blocks there are.
 #pragma once
 
 #include "cuda/eigh/remainder.cuh"
@@ -41,7 +41,7 @@ template <class T, class Shape>
 class GridReducer {
   using R = Real<T>;
   using Task = GridReduction<T>;
-  using Tile = householder::GridTile<T, Shape>;
+  using Tile = householder::GridTile<T, Shape, true>;
   using Row = typename Tile::Row;
   static constexpr int kSide = Shape::kCols, kPack = Tile::kPack, kLanes = Tile::kLanes;
   static constexpr int kThreads = Tile::kThreads;
@@ -61,15 +61,15 @@ class GridReducer {
     T totals[kLanes];
   };
 
-  JAXLINALG_INLINE GridReducer(const Task& p, std::int64_t matrix, int block, int down)
+  JAXLINALG_INLINE GridReducer(const Task& p, std::int64_t matrix, int block, int across)
       : p_(p),
         matrix_(matrix),
-        down_(down),
-        across_(block - down * (down + 1) / 2),
-        tile_(p.a, matrix, p.size, p.layout, down * side(), across_ * side(), &shared() + 1),
+        down_(block - across * (across + 1) / 2),
+        across_(across),
+        tile_(p.a, matrix, p.size, p.layout, down_ * side(), across * side(), &shared() + 1),
         slots_(opaque(&p.slots(matrix, 0, 0))),
         sent_(scalar() == Task::kQuadratic ? (ranges() + block) * Task::kLine
-                                           : down * Task::kLine + scalar()) {
+                                           : across * Task::kLine + scalar()) {
     const int quadratic = threadIdx.x - Task::kQuadratic * kLanes;
     received_ = quadratic >= 0 ? (ranges() + quadratic) * Task::kLine
                                : Tile::lane() * Task::kLine + Tile::line();
@@ -82,7 +82,7 @@ class GridReducer {
   }
 
   JAXLINALG_INLINE void run() {
-    tile_.load(on_diagonal());
+    tile_.load();
     if (threadIdx.x < kLanes) {
       for (int i = kLength; i < kPartStride; ++i) shared().parts[threadIdx.x][i] = T{};
     }
@@ -102,7 +102,7 @@ class GridReducer {
       sync_block();
       update_and_multiply();
       if (k == p_.steps) break;
-      if (across_ == range) tile_.offer_column(local, shared().offered);
+      if (down_ == range) tile_.offer_row(local, shared().offered);
       const Round round{static_cast<unsigned>(k)};
       T* const slots = slots_ + round.set() * static_cast<unsigned>(p_.slots.stride);
       sync_block();
@@ -130,7 +130,7 @@ class GridReducer {
   // Of the column that is the next to be reduced. The first lies this far `below` its pivot.
   JAXLINALG_INLINE static void take_entries(int below, Own column) {
     const T alpha = select(below < 0, column.at[kOwn - 1], column.at[0]);
-    if (within(-below, kOwn) && in_rows()) shared().parts[0][kLength + Task::kAlpha] = alpha;
+    if (within(-below, kOwn) && !in_rows()) shared().parts[0][kLength + Task::kAlpha] = alpha;
 #pragma unroll
     for (int e = 0; e < kOwn; ++e) column.at[e] = select(below + e > 0, column.at[e], T{});
     own(shared().tail) = column;
@@ -138,51 +138,53 @@ class GridReducer {
 
   // Leaves the parts of A t, t^H t and t^H A t.
   JAXLINALG_INLINE void update_and_multiply() {
-    Row col_sums = {};
+    Row v_across, w_across, t_across, col_sums = {};
+    Tile::load_row(w_across, shared().w + kSide);
+    Tile::load_row(v_across, shared().v + kSide);
+    Tile::load_row(t_across, shared().tail + kSide);
     R square = 0, quadratic = 0;
-    tile_.template for_each_group<false>([&](int top, auto squares) {
+    Tile::for_each_entry([&](int p, int e) { square = add_square(square, t_across[p].at[e]); });
+    if (Tile::line() == 0)
+      shared().parts[Tile::lane()][kLength + Task::kSquare] = from_real<T>(square);
+    tile_.template for_each_group<false>([&](int top, auto rows) {
       const Pack<T> v = load_pack(shared().v + top), w = load_pack(shared().w + top);
       const Pack<T> t = load_pack(shared().tail + top);
       Pack<T> row_sums = {};
-      squares([&](int p, auto& entries) {
-        const int col = kSide + Tile::col(p);  // A whole row of these would not fit in registers.
-        const Pack<T> v_across = load_pack(shared().v + col),
-                      w_across = load_pack(shared().w + col);
-        const Pack<T> t_across = load_pack(shared().tail + col);
-#pragma unroll
-        for (int i = 0; i < kPack * kPack; ++i) {
-          const int s = i / kPack, e = i % kPack;
-          T& entry = entries[s].at[e];
-          entry = fma(-w.at[s], conj(v_across.at[e]), fma(-v.at[s], conj(w_across.at[e]), entry));
-          row_sums.at[s] = fma(entry, t_across.at[e], row_sums.at[s]);
-          col_sums[p].at[e] = fma(conj(entry), t.at[s], col_sums[p].at[e]);
-        }
+      rows([&](int s, Row& row) {
+        Tile::for_each_entry([&](int p, int e) {
+          row[p].at[e] = fma(-v.at[s], conj(w_across[p].at[e]), row[p].at[e]);
+        });
+        Tile::for_each_entry([&](int p, int e) {
+          row[p].at[e] = fma(-w.at[s], conj(v_across[p].at[e]), row[p].at[e]);
+        });
+        Tile::for_each_entry([&](int p, int e) {
+          col_sums[p].at[e] = fma(conj(row[p].at[e]), t.at[s], col_sums[p].at[e]);
+        });
+        Tile::for_each_entry([&](int p, int e) {
+          row_sums.at[s] = fma(row[p].at[e], t_across[p].at[e], row_sums.at[s]);
+        });
       });
 #pragma unroll
-      for (int s = 0; s < kPack; ++s) {
-        square = add_square(square, t.at[s]);
-        quadratic += real(conj(t.at[s]) * row_sums.at[s]);
-      }
+      for (int s = 0; s < kPack; ++s) quadratic += real(conj(t.at[s]) * row_sums.at[s]);
       store_pack(shared().parts[Tile::lane()] + top, row_sums);
     });
     T* const line = shared().parts[Tile::line()];
 #pragma unroll
     for (int p = 0; p < Tile::kPacks; ++p) store_pack(line + kSide + Tile::col(p), col_sums[p]);
-    line[kLength + Task::kSquare] = from_real<T>(square);
     line[kLength + Task::kQuadratic] =
         from_real<T>(lanes_sum<kLanes>(on_diagonal() ? quadratic : 2 * quadratic));
   }
 
-  // The pivot is entry `local` of `range`. One block speaks for each range of rows: that with the
-  // pivot's column, or for a finished range the one on the diagonal, to keep the tags in step.
+  // The pivot is entry `local` of `range`. One block speaks for each range of columns: that with
+  // the pivot's row, or for a finished range the one on the diagonal, to keep the tags in step.
   JAXLINALG_INLINE void send(Round round, T* slots, int range, int local) {
-    const bool speaks = across_ == smaller(down_, range);
+    const bool speaks = down_ == smaller(across_, range);
     if (scalar() <= Task::kQuadratic) {
-      const int column = scalar() == Task::kCross ? kSide + local : kLength + scalar();
+      const int column = scalar() == Task::kCross ? local : kLength + scalar();
       const T sum = Tile::template sum_parts<1>(shared().parts[0] + column, kPartStride).at[0];
-      diagonal_ = tile_.template entry<false>(local, local, shared().offered);
+      diagonal_ = tile_.template entry<true>(local, local, shared().offered);
       const bool counts = scalar() == Task::kSquare || scalar() == Task::kQuadratic ||
-                          (scalar() == Task::kCross ? down_ >= range : down_ == range);
+                          (scalar() == Task::kCross ? across_ >= range : across_ == range);
       if (speaks || scalar() == Task::kQuadratic) {
         round.send(slots + sent_,
                    select(counts, select(scalar() == Task::kPivotDiagonal, diagonal_, sum), T{}));
@@ -193,11 +195,12 @@ class GridReducer {
       round.send(slots + (inbox_ + (1 + (in_rows() ? across_ : down_)) * kSide),
                  Tile::template sum_parts<kOwn>(shared().parts[0] + place(), kPartStride));
     }
-    if (in_rows() && speaks) {
+    if (!in_rows() && speaks) {
       Own column;
 #pragma unroll
       for (int e = 0; e < kOwn; ++e)
-        column.at[e] = tile_.template entry<false>(place() + e, local, shared().offered);
+        column.at[e] =
+            conj(tile_.template entry<true>(local, place() - kSide + e, shared().offered));
       round.send(slots + inbox_, column);
     }
   }
@@ -248,7 +251,7 @@ class GridReducer {
 
   const Task& p_;
   const std::int64_t matrix_;
-  const int down_, across_;  // the tile's ranges, of which the second is not the later
+  const int down_, across_;  // the tile's ranges, of which the first is not the later
   Tile tile_;
   T* const slots_;
   const int sent_;
@@ -262,11 +265,11 @@ template <class T, class Shape>
 __global__ void __launch_bounds__(Shape::kThreads, 1) reduce_on_grid(GridReduction<T> p) {
   await_earlier_kernels();
   const int blocks = p.layout.down * (p.layout.down + 1) / 2, block = blockIdx.x % blocks;
-  int down = 0;
-  while ((down + 1) * (down + 2) / 2 <= block) ++down;
+  int across = 0;
+  while ((across + 1) * (across + 2) / 2 <= block) ++across;
 #pragma unroll 1
   for (std::int64_t matrix = blockIdx.x / blocks; matrix < p.batch; matrix += gridDim.x / blocks)
-    GridReducer<T, Shape>(p, matrix, block, down).run();
+    GridReducer<T, Shape>(p, matrix, block, across).run();
 }
 
 template <class T, class... Shapes>

@@ -5,8 +5,8 @@
 
 namespace jaxlinalg::cuda::eigh {
 
-// Indices count from the first column that is still live, which is a multiple of 32, or for a
-// square of a pack.
+// Indices count from the first column that is still live, which is a multiple of 32. The
+// square kernels need only a multiple of a pack, and no zeros beyond `size`.
 template <class T>
 struct Remainder {
   int size, steps;

@@ -16,6 +16,10 @@ template <class T>
 struct ResidentReduction : Remainder<T> {
   int blocks;  // for each matrix
   TilePartition partition;
+  int slice;  // the packs of the product that a block sums
+  unsigned inverse_slice = ceil_div(1u << 20, slice);
+
+  JAXLINALG_INLINE int slice_of(unsigned pack) const { return pack * inverse_slice >> 20; }
 };
 
 template <class T, int kWarps, int kHeld>
@@ -45,8 +49,10 @@ class ResidentReducer {
   }
 
  public:
-  static constexpr bool has_slices(TilePartition partition, int blocks) {
-    return (blocks - 1) * ceil_div(packs(partition), blocks) < packs(partition);
+  // Zero if a block would have none.
+  static constexpr int slice(TilePartition partition, int blocks) {
+    const int each = ceil_div(packs(partition), blocks);
+    return (blocks - 1) * each < packs(partition) ? each : 0;
   }
 
   static constexpr std::size_t shared_bytes(TilePartition partition, int blocks) {
@@ -58,7 +64,6 @@ class ResidentReducer {
       : p_(p),
         matrix_(blockIdx.x / p.blocks),
         block_(blockIdx.x % p.blocks),
-        slice_(ceil_div(packs(), p.blocks)),
         triangle_(p.partition, block_, vector(0) + vector_packs(p.partition, p.blocks)) {}
 
   JAXLINALG_INLINE void run() {
@@ -77,18 +82,18 @@ class ResidentReducer {
     sync_cluster_or_block(p_.blocks);
 #pragma unroll 1
     for (int k = 0;; ++k) {
-      triangle_.update_and_multiply(entries(kV), entries(kW), entries(kTail));
+      triangle_.update_and_multiply(entries(kV), entries(kW), entries(kTail), k + 1,
+                                    entries(kColumn));
       if (k == p_.steps) break;
-      triangle_.copy_column(k + 1, entries(kColumn));
       sync_block();
       share_product(k);
       sync_block();
       const Vector<R, 2> sums = block_sums();
       if (p_.blocks > 1) share_totals(k, sums.at[1]);
       const householder::Reflection<T> h(head().alpha[k % 2], sums.at[0]);
-      reflect(k, h, p_.blocks > 1 ? await_totals(k) : sums.at[1]);
+      const R diagonal = reflect(k, h, p_.blocks > 1 ? await_totals(k) : sums.at[1]);
       sync_block();
-      store_reflector(k);
+      store_reflector(k, h, diagonal);
     }
     triangle_.store(&entry(0, 0), stride(), p_.steps);
     sync_cluster_or_block(p_.blocks);
@@ -110,9 +115,9 @@ class ResidentReducer {
     for (int i = threadIdx.x; i < count; i += kThreads) visit(i);
   }
 
-  JAXLINALG_INLINE int own_packs() const { return smaller(slice_, packs() - block_ * slice_); }
+  JAXLINALG_INLINE int own_packs() const { return smaller(p_.slice, packs() - block_ * p_.slice); }
   JAXLINALG_INLINE Pack<T>* parts(int k) const {
-    return vector(kParts) + k % 2 * (p_.blocks + 1) * slice_;
+    return vector(kParts) + k % 2 * (p_.blocks + 1) * p_.slice;
   }
 
   // Sends the block's part of the product, and of the pivot's column, to the slices' owners. The
@@ -120,20 +125,18 @@ class ResidentReducer {
   JAXLINALG_INLINE void share_product(int k) const {
     const int pivot = k + 1;
     if (p_.blocks > 1 && threadIdx.x == kThreads - 1) {
-      const int above = pivot / Triangle::kTile * (Triangle::kTile / kPack);  // the column's tiles
-      const int own = own_packs(), of_column = places_before(block_ * slice_ + own, above, own);
-      head().parts.expect_tx(16 * (p_.blocks * own + larger(0, of_column)));
+      head().parts.expect_tx(16 * (p_.blocks + 1) * own_packs());
       head().totals.expect_tx(16 * 2 * packs() + p_.blocks * sizeof(R));
     }
     R square = 0, quadratic = 0;
     for_each(packs(), [&](int i) {
       const Pack<T> t = vector(kTail)[i], a_t = triangle_.product(i * kPack);
       if (p_.blocks > 1) {
-        const int owner = small_quotient(i, slice_);
-        Pack<T>* const place = parts(k) + (i - owner * slice_);
-        head().parts.store_async(a_t, place + block_ * slice_, owner);
+        const int owner = p_.slice_of(i);
+        Pack<T>* const place = parts(k) + (i - owner * p_.slice);
+        head().parts.store_async(a_t, place + block_ * p_.slice, owner);
         if (triangle_.holds(i * kPack, pivot))
-          head().parts.store_async(vector(kColumn)[i], place + p_.blocks * slice_, owner);
+          head().parts.store_async(vector(kColumn)[i], place + p_.blocks * p_.slice, owner);
       } else {
         vector(kProduct)[i] = a_t;
       }
@@ -161,12 +164,13 @@ class ResidentReducer {
   // Every block has a slice, and so sends nothing until all have sent their parts. They are then
   // done with the last totals.
   JAXLINALG_INLINE void share_totals(int k, R quadratic) const {
-    const int first = block_ * slice_, own = own_packs();
+    const int first = block_ * p_.slice, own = own_packs();
     head().parts.wait(k);
-    for_each(own * p_.blocks, [&](int i) {
-      const int block = small_quotient(i, own), place = i - block * own;
-      const Pack<T> column = parts(k)[p_.blocks * slice_ + place];
-      const Pack<T> total = sum_packs(parts(k)[place].at, slice_ * kPack, p_.blocks);
+    for_each(p_.slice * p_.blocks, [&](int i) {
+      const int block = p_.slice_of(i), place = i - block * p_.slice;
+      if (place >= own) return;
+      const Pack<T> column = parts(k)[p_.blocks * p_.slice + place];
+      const Pack<T> total = sum_packs(parts(k)[place].at, p_.slice * kPack, p_.blocks);
       head().totals.store_async(column, vector(kColumn) + first + place, block);
       head().totals.store_async(total, vector(kProduct) + first + place, block);
     });
@@ -182,8 +186,8 @@ class ResidentReducer {
     return pairwise_sum(quadratics);
   }
 
-  // Makes v, w and the next tail.
-  JAXLINALG_INLINE void reflect(int k, const householder::Reflection<T>& h, R t_a_t) const {
+  // Makes v, w and the next tail. Gives the pivot's diagonal entry.
+  JAXLINALG_INLINE R reflect(int k, const householder::Reflection<T>& h, R t_a_t) const {
     const int pivot = k + 1;
     const R e_a_e = real(entries(kColumn)[pivot]);
     const householder::ReflectedUpdate<T> update(h, e_a_e, entries(kProduct)[pivot], t_a_t);
@@ -199,31 +203,33 @@ class ResidentReducer {
         tail.at[e] = select(below > 1, found.next, T{});
         if (below == 1) head().alpha[pivot % 2] = found.next;
       }
-      vector(kV)[i] = v;
-      vector(kW)[i] = w;
+      vector(kV)[i] = crossed<T>(v);
+      vector(kW)[i] = crossed<T>(w);
       vector(kTail)[i] = tail;
     });
-    if (block_ == 0 && threadIdx.x == kThreads - 1) {
-      p_.tau(matrix_, 0, k) = h.tau;
-      p_.off_diagonal(matrix_, 0, k) = h.beta;
-      p_.diagonal(matrix_, 0, pivot) = real(update.entries(0, T{}, T{}, from_real<T>(e_a_e)).next);
-    }
+    return real(update.entries(0, T{}, T{}, from_real<T>(e_a_e)).next);
   }
 
   // The last warps have the fewest tiles.
-  JAXLINALG_INLINE void store_reflector(int k) const {
-    const int end = smaller((block_ + 1) * slice_ * kPack, p_.size);
+  JAXLINALG_INLINE void store_reflector(int k, const householder::Reflection<T>& h,
+                                        R diagonal) const {
+    if (block_ == p_.blocks - 1 && threadIdx.x == kThreads - 1) {
+      p_.tau(matrix_, 0, k) = h.tau;
+      p_.off_diagonal(matrix_, 0, k) = h.beta;
+      p_.diagonal(matrix_, 0, k + 1) = diagonal;
+    }
+    const int end = smaller((block_ + 1) * p_.slice * kPack, p_.size);
 #pragma unroll 1
-    for (int i = end - kThreads + threadIdx.x; i >= larger(block_ * slice_ * kPack, k + 2);
+    for (int i = end - kThreads + threadIdx.x; i >= larger(block_ * p_.slice * kPack, k + 2);
          i -= kThreads) {
-      entry(i, k) = entries(kV)[i];
+      entry(i, k) = entries(kV)[crossed_place<T>(i)];
     }
     sync_warp();  // Or the compiler would guard each later shuffle against a divided warp.
   }
 
   const ResidentReduction<T>& p_;
   const std::int64_t matrix_;
-  const int block_, slice_;  // a slice is in packs
+  const int block_;
   Triangle triangle_;
 };
 
@@ -252,7 +258,7 @@ struct ResidentArrangement {
     for (int count = 1; count <= device.largest_cluster; ++count) {
       tried.each = ceil_div(tried.count(), count * kWarps);
       if (Reducer::shared_bytes(tried, count) > device.shared_bytes ||
-          !Reducer::has_slices(tried, count))
+          Reducer::slice(tried, count) == 0)
         continue;
       const int column = tried.each * tile +
                          (count > 1 ? model.in_cluster + model.per_block * count : model.alone);
@@ -269,7 +275,7 @@ struct ResidentArrangement {
     launch<reduce_resident<T, kWarps, kHeld>>(
         {batch * blocks, kWarps * kWarp, Reducer::shared_bytes(partition, blocks), Start::kEarly,
          blocks},
-        stream, ResidentReduction<T>{rest, blocks, partition});
+        stream, ResidentReduction<T>{rest, blocks, partition, Reducer::slice(partition, blocks)});
   }
 };
 

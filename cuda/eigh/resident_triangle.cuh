@@ -65,14 +65,18 @@ class ResidentTriangle {
     });
   }
 
-  // A -= v w^H + w v^H. Then multiplies by t, for `product`, before which must come a barrier.
-  JAXLINALG_INLINE void update_and_multiply(const T* v, const T* w, const T* t) {
+  // A -= v w^H + w v^H, from crossed vectors. Then multiplies by t, for `product`, and copies the
+  // column `pivot` from the top of its diagonal tile on. A barrier must follow.
+  JAXLINALG_INLINE void update_and_multiply(const T* v, const T* w, const T* t, unsigned pivot,
+                                            T* column) {
     T v_across[kCols], w_across[kCols], t_across[kCols], col_sums[kCols];
     // A tile's sums are finished during the next one, which hides the wait for their shuffles.
     T row_sums[kRows] = {};
     int row_slot = 0, col_slot;
     const auto finish_rows = [&] {
-      const T sum = lanes_sum<4 / kRows>(lanes_scatter_sums<4 / kRows>(row_sums));
+      return lanes_sum<4 / kRows>(lanes_scatter_sums<4 / kRows>(row_sums));
+    };
+    const auto store_rows = [&](T sum) {
       if (lane() % (4 / kRows) == 0 && row_slot > 0) sums_[row_slot][lane() / (4 / kRows)] = sum;
     };
     const auto enter = [&](int strip) {
@@ -84,7 +88,7 @@ class ResidentTriangle {
       load_packs<4>(t_across, t + strip * kTile + col(0));
     };
     const auto leave = [&](bool last) {
-      if (last) finish_rows();
+      if (last) store_rows(finish_rows());
       T sum = lanes_scatter_sums<kWarp / kCols>(col_sums);
       if constexpr (kCols == 4) sum = sum + shuffle_xor(sum, 4);
       if (kCols == 8 || (lane() & 4) == 0) sums_[col_slot][col(lane() / (kWarp / kCols))] = sum;
@@ -96,8 +100,7 @@ class ResidentTriangle {
       load_packs(w_down, w + top);
       load_packs(t_down, t + top);
       const int slot = slots_[down].of_tile + strip;
-      finish_rows();
-      row_slot = slot;
+      const T last_sum = finish_rows();
 #pragma unroll
       for (T& entry : t_down) entry = select(down == strip, T{}, entry);
 #pragma unroll
@@ -110,51 +113,20 @@ class ResidentTriangle {
           for (int e = 0; e < kPack; ++e) {
             const int j = p * kPack + e;
             T& entry = pack.at[e];
-            entry = fma(-w_down[i], conj(v_across[j]), fma(-v_down[i], conj(w_across[j]), entry));
+            const int down = crossed_place<T>(i), across = crossed_place<T>(j);
+            entry = fma(-w_down[down], conj(v_across[across]),
+                        fma(-v_down[down], conj(w_across[across]), entry));
             row_sums[i] = fma(entry, t_across[j], row_sums[i]);
             col_sums[j] = fma(conj(entry), t_down[i], col_sums[j]);
           }
           tile(i, p) = pack;
         }
       }
+      store_rows(last_sum);  // No load could pass it.
+      row_slot = slot;
+      if (__builtin_expect(strip == pivot / kTile, 0))
+        copy_column(tile, pivot % kTile, column + top);
     });
-  }
-
-  // Copies the warp's part of a column, from the top of the diagonal tile on.
-  JAXLINALG_INLINE void copy_column(int index, T* column) {
-    const int strip = index / kTile, top = partition_.first_of(strip) - first_;
-    const int bottom = smaller(top + partition_.side - strip, count_);
-    if (larger(top, 0) >= bottom) return;
-    const int pack = index % kTile / (4 * kPack), owner = index / kPack % 4, e = index % kPack;
-    const int held = smaller(count_, kHeld), first_held = held_first() ? 0 : count_ - held;
-    T* const target = column + (strip - top) * kTile;
-#pragma unroll
-    for (int p = 0; p < kPacks; ++p) {
-      if ((1 << pack >> p & 1) == 0) continue;  // `p != pack` would become an index at run time.
-#pragma unroll
-      for (int slot = 0; slot < kHeld; ++slot) {
-        const int tile = first_held + slot;
-        Vector<T, smaller(kRows, kPack)> part;
-#pragma unroll
-        for (int i = 0; i < kRows; ++i) {
-          T& entry = part.at[i % part.kSize] = held_[slot][i][p].at[0];
-#pragma unroll
-          for (int j = 1; j < kPack; ++j) entry = select(e >= j, held_[slot][i][p].at[j], entry);
-          if ((i + 1) % part.kSize == 0 && lane() % 4 == owner && tile >= top && tile < bottom &&
-              slot < held)
-            reinterpret_cast<decltype(part)*>(target + tile * kTile + row(0))[i / part.kSize] =
-                part;
-        }
-      }
-    }
-    sync_warp();
-    const int first_image = held_first() ? held : 0;
-    const int end = smaller(bottom, first_image + count_ - held), own = lane() % kTile;
-#pragma unroll 2
-    for (int tile = larger(top, first_image) + lane() / kTile; tile < end; tile += kWarp / kTile) {
-      target[tile * kTile + own] =
-          images_[tile - first_image][own % kRows][pack][own / kRows * 4 + owner].at[e];
-    }
   }
 
   // The block's part of A t, at a pack of entries.
@@ -163,10 +135,10 @@ class ResidentTriangle {
     return sum_packs(sums_[slots.begin] + first % kTile, kTile, slots.end - slots.begin);
   }
 
+  // Whether the block sends this entry of a column. That of the diagonal tile sends those above it.
   JAXLINALG_INLINE bool holds(unsigned row, unsigned col) const {
-    const int down = row / kTile, strip = col / kTile;
-    return down >= strip &&
-           within(partition_.first_of(strip) + down - strip - begin_, kWarps * partition_.each);
+    const int strip = col / kTile, below = larger<int>(row / kTile - strip, 0);
+    return within(partition_.first_of(strip) + below - begin_, kWarps * partition_.each);
   }
 
  private:
@@ -181,6 +153,20 @@ class ResidentTriangle {
   JAXLINALG_INLINE static int row(int i) { return lane() / 4 * kRows + i; }
   JAXLINALG_INLINE static int col(int j) {
     return (j / kPack * 4 + lane() % 4) * kPack + j % kPack;
+  }
+
+  template <class Tile>
+  JAXLINALG_INLINE static void copy_column(Tile tile, unsigned index, T* target) {
+#pragma unroll
+    for (int p = 0; p < kPacks; ++p) {
+      const int e = index - col(p * kPack);
+      if (!within(e, kPack)) continue;
+      T entries[kRows];
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) entries[i] = entry_of(Pack<T>(tile(i, p)), e);
+      store_packs(target, entries);
+    }
+    sync_warp();
   }
 
   // Calls visit(tile, whether it is held, row of tiles, strip) for a strip's tiles, between

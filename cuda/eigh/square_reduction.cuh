@@ -34,7 +34,7 @@ class SquareReducer {
 
  public:
   struct alignas(16) Shared {
-    T v[kSize], w[kSize];  // the update that is due: A -= v w^H + w v^H
+    T v[kSize], w[kSize];  // the update that is due, crossed: A -= v w^H + w v^H
     T tail[2][kSize];      // zero down to the pivot; for even and for odd columns
     T product[kSize];      // A t
     T pivot_row[kSize];
@@ -121,20 +121,27 @@ class SquareReducer {
     T v[kRows], w[kRows];
     load_packs(v, shared().v + row(0));
     load_packs(w, shared().w + row(0));
+    // Row by row, so that a row's number stays in the operand cache.
+    const auto subtract = [&](const T* down, const T* vector) {
+      T across[kPacks * kPack];
+      load_packs<kLanes>(across, vector + col(0));
 #pragma unroll
-    for (int q = 0; q < kPacks; ++q) {
-      const Pack<T> v_across = load_pack(shared().v + col(q));
-      const Pack<T> w_across = load_pack(shared().w + col(q));
-      const Pack<T> t = load_pack(tail(k) + col(q));
+      for (int s = 0; s < kRows; ++s) {
 #pragma unroll
-      for (int e = 0; e < kPack; ++e) {
-#pragma unroll
-        for (int s = 0; s < kRows; ++s) {
-          T& entry = a_[s][q].at[e];
-          entry = fma(-w[s], conj(v_across.at[e]), fma(-v[s], conj(w_across.at[e]), entry));
-          sums[s] = fma(entry, t.at[e], sums[s]);
+        for (int j = 0; j < kPacks * kPack; ++j) {
+          T& entry = a_[s][j / kPack].at[j % kPack];
+          entry = fma(-down[crossed_place<T>(s)], conj(across[crossed_place<T>(j)]), entry);
         }
       }
+    };
+    subtract(v, shared().w);
+    subtract(w, shared().v);
+    T t[kPacks * kPack];
+    load_packs<kLanes>(t, tail(k) + col(0));
+#pragma unroll
+    for (int j = 0; j < kPacks * kPack; ++j) {
+#pragma unroll
+      for (int s = 0; s < kRows; ++s) sums[s] = fma(a_[s][j / kPack].at[j % kPack], t[j], sums[s]);
     }
   }
 
@@ -170,8 +177,8 @@ class SquareReducer {
                                                  shared().product[pivot], pairwise_sum(parts));
     const auto [v, w, next] =
         update.entries(i - pivot, tail(k)[i], shared().product[i], conj(shared().pivot_row[i]));
-    shared().v[i] = v;
-    shared().w[i] = w;
+    shared().v[crossed_place<T>(i)] = v;
+    shared().w[crossed_place<T>(i)] = w;
     take_entry(pivot, next);
   }
 

@@ -2,7 +2,7 @@
 //
 // The threads form a square of 16 x 16, and take the tile's packs of rows and of columns in turn. A
 // *group* is a pack of rows for each thread. The first groups are held in registers, the next are
-// cached in shared memory, and any others stay in global memory.
+// cached in shared memory, and any others stay in global memory. Packs on chip are crossed.
 #pragma once
 
 #include "cuda/common/matrices.cuh"
@@ -26,7 +26,9 @@ struct GridLayout {
   int cached;        // groups
 };
 
-template <class T, class Shape>
+// A kHermitian tile lies on or above the diagonal, and memory has its adjoint in the lower
+// triangle.
+template <class T, class Shape, bool kHermitian = false>
 class GridTile {
  public:
   static constexpr int kLanes = Shape::kLanes, kThreads = Shape::kThreads, kCols = Shape::kCols;
@@ -44,7 +46,9 @@ class GridTile {
   // The tile has this corner in a matrix of `size`, which is zero from there to whole packs.
   JAXLINALG_INLINE GridTile(Matrices<T> a, std::int64_t matrix, int size, GridLayout layout,
                             int top, int left, void* images)
-      : corner_(&a(matrix, top, left)),
+      : corner_(kHermitian ? &a(matrix, left, top) : &a(matrix, top, left)),
+        one_(size > 0),
+        above_(left - top),
         stride_(static_cast<int>(a.stride)),
         rows_(smaller(layout.rows, size - top)),
         cols_(smaller(layout.cols, size - left)),
@@ -57,31 +61,38 @@ class GridTile {
   JAXLINALG_INLINE static int col(int pack) { return pack * kSpan + lane() * kPack; }
   JAXLINALG_INLINE static int top(int group) { return group * kSpan + line() * kPack; }
 
+  // Calls visit(p, e) for each entry of a Row.
+  template <class Visit>
+  JAXLINALG_INLINE static void for_each_entry(Visit visit) {
+#pragma unroll
+    for (int j = 0; j < kPacks * kPack; ++j) visit(j / kPack, j % kPack);
+  }
+
   // The thread's entries of a vector along the columns, in shared memory.
   JAXLINALG_INLINE static void load_row(Row& row, const T* vector) {
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) row[p] = load_pack(vector + col(p));
   }
 
-  // Of a `hermitian` tile only the lower triangle is read.
-  JAXLINALG_INLINE void load(bool hermitian) {
+  JAXLINALG_INLINE void load() {
     for_each_square([&](int row, int col, auto pack) {
-      const bool mirrored = hermitian && col > row;
+      const bool mirrored = kHermitian && above_ + col > row;
       const int i = mirrored ? col : row, j = mirrored ? row : col;
       Pack<T> stored[kPack] = {};
 #pragma unroll
       for (int s = 0; s < kPack; ++s) {
-        if (i + s < rows_ && j < cols_) stored[s] = load_uncached(address(i + s, j));
+        if (i + s < (mirrored ? cols_ : rows_) && j < (mirrored ? rows_ : cols_))
+          stored[s] = load_uncached(address(i + s, j));
       }
 #pragma unroll
       for (int s = 0; s < kPack; ++s) {
         Pack<T> entries;
 #pragma unroll
         for (int e = 0; e < kPack; ++e) {
-          const bool upper = hermitian && col + e > row + s;
+          const bool upper = kHermitian && above_ + col + e > row + s;
           entries.at[e] = select(upper, conj(stored[e].at[s]), stored[s].at[e]);
         }
-        pack(s) = entries;
+        pack(s) = crossed_copy(entries);
       }
     });
   }
@@ -89,31 +100,42 @@ class GridTile {
   // From this row and column of the tile on.
   JAXLINALG_INLINE void store(int first_row, int first_col) {
     for_each_square([&](int row, int col, auto pack) {
+      if (row < first_row || col < first_col || row >= rows_ || col >= cols_) return;
+      Pack<T> square[kPack];
+#pragma unroll
+      for (int s = 0; s < kPack; ++s) square[s] = crossed_copy(pack(s));
 #pragma unroll
       for (int s = 0; s < kPack; ++s) {
-        if (row >= first_row && col >= first_col && row + s < rows_ && col < cols_)
-          *address(row + s, col) = pack(s);
+        if constexpr (kHermitian) {
+          Pack<T> column;
+#pragma unroll
+          for (int e = 0; e < kPack; ++e) column.at[e] = conj(square[e].at[s]);
+          if (col + s < cols_) *address(col + s, row) = column;
+        } else {
+          if (row + s < rows_) *address(row + s, col) = square[s];
+        }
       }
     });
   }
 
-  // Calls visit(top, squares) for each group. squares(update) calls update(p, square) for each pack
-  // of columns, with the thread's rows from `top`, which it may change.
+  // Calls visit(top, rows) for each group. rows(update) calls update(s, row) for the thread's part
+  // of row `top` + s, which it may change.
   template <bool kStreams, class Visit>
   JAXLINALG_INLINE void for_each_group(Visit visit) {
 #pragma unroll
     for (int g = 0; g < kHeld; ++g) {
       if (g > 0 && 2 * g >= kHeld && g >= groups_) break;
       visit(top(g), [&](auto update) {
-#pragma unroll
-        for (int p = 0; p < kPacks; ++p) update(p, held_[g][p]);
+        through_registers<true>(
+            update, [&](int s, int p) { return held_[g][p][s]; },
+            [&](int s, int p, Pack<T> pack) { held_[g][p][s] = pack; });
       });
     }
     if constexpr (kExtends) {
 #pragma unroll 1
       for (int g = 0; g < cached_; ++g) {
         visit(top(kHeld + g), [&](auto update) {
-          through_registers<4 / kPack>(
+          through_registers<true>(
               update, [&](int s, int p) { return images_[g][s][p][threadIdx.x]; },
               [&](int s, int p, Pack<T> pack) { images_[g][s][p][threadIdx.x] = pack; });
         });
@@ -124,7 +146,7 @@ class GridTile {
       for (int g = kHeld + cached_; g < groups_; ++g) {
         const auto present = [&](int s, int p) { return top(g) + s < rows_ && col(p) < cols_; };
         visit(top(g), [&](auto update) {
-          through_registers<4 / kPack>(
+          through_registers<false>(
               update,
               [&](int s, int p) {
                 return present(s, p) ? load_uncached(address(top(g) + s, col(p))) : Pack<T>{};
@@ -137,10 +159,10 @@ class GridTile {
     }
   }
 
-  // What the registers hold of the pack of rows, or of columns, in which the pivot lies.
+  // What the registers hold of the pack of rows in which the pivot lies, or of its column.
   union Offered {
     T rows[kPack][kCols];
-    Pack<T> columns[Shape::kHeldRows];
+    T column[Shape::kHeldRows];
   };
 
   JAXLINALG_INLINE void offer_row(unsigned row, Offered& offered) const {
@@ -156,13 +178,17 @@ class GridTile {
   }
 
   JAXLINALG_INLINE void offer_column(unsigned index, Offered& offered) const {
-    const unsigned chosen = index / kPack % kLanes == lane() ? 1u << index / kSpan : 0;
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) {
-      if ((chosen >> p & 1) == 0) continue;
+      const int e = index - col(p);
+      if (!within(e, kPack)) continue;
 #pragma unroll
-      for (int i = 0; i < kHeld * kPack; ++i)
-        offered.columns[top(i / kPack) + i % kPack] = held_[i / kPack][p][i % kPack];
+      for (int g = 0; g < kHeld; ++g) {
+        Pack<T> entries;
+#pragma unroll
+        for (int s = 0; s < kPack; ++s) entries.at[s] = entry_of(crossed<T>(held_[g][p][s]), e);
+        store_pack(offered.column + top(g), entries);
+      }
     }
   }
 
@@ -170,11 +196,11 @@ class GridTile {
   template <bool kOfRow>
   JAXLINALG_INLINE T entry(unsigned row, unsigned col, const Offered& offered) const {
     if (!kExtends || row < Shape::kHeldRows)
-      return kOfRow ? offered.rows[row % kPack][col] : offered.columns[row].at[col % kPack];
+      return kOfRow ? offered.rows[row % kPack][crossed_place<T>(col)] : offered.column[row];
     const int g = row / kSpan - kHeld;
     if (g >= cached_) return row < rows_ && col < cols_ ? corner_[row * stride_ + col] : T{};
     const int thread = row / kPack % kLanes * kLanes + col / kPack % kLanes;
-    return images_[g][row % kPack][col / kSpan][thread].at[col % kPack];
+    return images_[g][row % kPack][col / kSpan][thread].at[crossed_place<T>(col % kPack)];
   }
 
   // The sums of kWidth adjacent numbers that 16 threads have left, `stride` apart.
@@ -198,6 +224,16 @@ class GridTile {
     return reinterpret_cast<Pack<T>*>(corner_ + (row * stride_ + col));
   }
 
+  // In other registers. Those that loads and stores use would otherwise pass their order to the
+  // tile.
+  JAXLINALG_INLINE Pack<T> crossed_copy(Pack<T> pack) const {
+    if constexpr (sizeof(T) == 4) {
+#pragma unroll
+      for (T& entry : pack.at) entry *= one_;
+    }
+    return crossed<T>(pack);
+  }
+
   // Calls visit(row, col, pack) for the thread's squares on chip. pack(s) is that of `row` + s.
   template <class Visit>
   JAXLINALG_INLINE void for_each_square(Visit visit) {
@@ -215,25 +251,25 @@ class GridTile {
     }
   }
 
-  template <int kTogether, class Update, class Get, class Put>
+  // The next row is loaded before this one is stored, which the compiler could not allow itself.
+  template <bool kCrossed, class Update, class Get, class Put>
   JAXLINALG_INLINE static void through_registers(Update update, Get get, Put put) {
+    Row rows[kPack];
 #pragma unroll
-    for (int first = 0; first < kPacks; first += kTogether) {
-      const int count = smaller(kTogether, kPacks - first);
-      Square squares[kTogether];
+    for (int s = -1; s < kPack; ++s) {
 #pragma unroll
-      for (int i = 0; i < count * kPack; ++i)
-        squares[i / kPack][i % kPack] = get(i % kPack, first + i / kPack);
+      for (int p = 0; p < kPacks && s + 1 < kPack; ++p)
+        rows[s + 1][p] = kCrossed ? crossed<T>(get(s + 1, p)) : get(s + 1, p);
+      if (s < 0) continue;
+      update(s, rows[s]);
 #pragma unroll
-      for (int p = 0; p < count; ++p) {
-        update(first + p, squares[p]);
-#pragma unroll
-        for (int s = 0; s < kPack; ++s) put(s, first + p, squares[p][s]);
-      }
+      for (int p = 0; p < kPacks; ++p) put(s, p, kCrossed ? crossed<T>(rows[s][p]) : rows[s][p]);
     }
   }
 
   T* const corner_;
+  const float one_;                 // which the compiler does not know
+  const int above_;                 // the diagonal, by so many columns
   const int stride_, rows_, cols_;  // of those that the matrix has
   const int groups_, cached_;
   Image* const images_;

@@ -90,7 +90,7 @@ class GridReducer {
             down_ * sections(p.layout.rows) * Task::section_slots(p.layout.across, kCols)))) {}
 
   JAXLINALG_INLINE void run() {
-    tile_.load(false);
+    tile_.load();
     for (int i = threadIdx.x; i < sections(p_.layout.rows) * kCols; i += kThreads) {
       const T entry = i < p_.layout.rows && top_ + i < p_.size ? p_.a(matrix_, top_ + i, 0) : T{};
       section(i).weights[i % kCols] = T{};
@@ -159,18 +159,16 @@ class GridReducer {
     Row last_tail, sums = {};
     Tile::load_row(last_tail, shared().across.tail);
     R square = 0;
-    tile_.template for_each_group<kSharing == Sharing::kGrid>([&](int top, auto squares) {
+    tile_.template for_each_group<kSharing == Sharing::kGrid>([&](int top, auto rows) {
       const Pack<T> x = load_pack(section(top).weights + within_section(top));
       const Pack<T> t = load_pack(section(top).tail + within_section(top));
 #pragma unroll
       for (const T& entry : t.at) square = add_square(square, entry);
-      squares([&](int p, auto& entries) {
-#pragma unroll
-        for (int i = 0; i < kPack * kPack; ++i) {
-          const int s = i / kPack, e = i % kPack;
-          entries[s].at[e] = fma(-x.at[s], last_tail[p].at[e], entries[s].at[e]);
-          sums[p].at[e] = fma(conj(t.at[s]), entries[s].at[e], sums[p].at[e]);
-        }
+      rows([&](int s, Row& row) {
+        Tile::for_each_entry(
+            [&](int p, int e) { row[p].at[e] = fma(-x.at[s], last_tail[p].at[e], row[p].at[e]); });
+        Tile::for_each_entry(
+            [&](int p, int e) { sums[p].at[e] = fma(conj(t.at[s]), row[p].at[e], sums[p].at[e]); });
       });
     });
 #pragma unroll
@@ -187,16 +185,14 @@ class GridReducer {
 #pragma unroll
     for (int j = 0; j < kEntries; ++j) square = add_square(square, t[j / kPack].at[j % kPack]);
     if (Tile::line() == 0) shared().squares[Tile::lane()] = square;
-    tile_.template for_each_group<kSharing == Sharing::kGrid>([&](int top, auto squares) {
+    tile_.template for_each_group<kSharing == Sharing::kGrid>([&](int top, auto rows) {
       const Pack<T> last_tail = load_pack(section(top).tail + within_section(top));
       Pack<T> sums = {};
-      squares([&](int p, auto& entries) {
-#pragma unroll
-        for (int i = 0; i < kPack * kPack; ++i) {
-          const int s = i / kPack, e = i % kPack;
-          entries[s].at[e] = fma(-last_tail.at[s], y[p].at[e], entries[s].at[e]);
-          sums.at[s] = fma(entries[s].at[e], conj(t[p].at[e]), sums.at[s]);
-        }
+      rows([&](int s, Row& row) {
+        Tile::for_each_entry(
+            [&](int p, int e) { row[p].at[e] = fma(-last_tail.at[s], y[p].at[e], row[p].at[e]); });
+        Tile::for_each_entry(
+            [&](int p, int e) { sums.at[s] = fma(row[p].at[e], conj(t[p].at[e]), sums.at[s]); });
       });
       store_pack(section(top).parts[Tile::lane()] + within_section(top), sums);
     });
