@@ -207,7 +207,9 @@ void ListSchedule::run(Workspace workspace, Stream stream) const {
     const std::vector<double> times = lane_times(wave);
     const double share = footprint_.side_share, longest = std::ranges::max(times);
     side_by_side(stream, lanes, [&](int i, Stream own) {
-      with_share(times[lanes[i]] <= share * longest ? share : 1,
+      // A tall matrix may need the whole card to stay on chip.
+      const bool is_short = times[lanes[i]] <= share * longest;
+      with_share(is_short && is_square(wave[i].kind()) ? share : 1,
                  [&] { run(wave[i], static_cast<char*>(workspace.data) + starts[lanes[i]], own); });
     });
   }

@@ -176,8 +176,10 @@ void launch_kernel(const void* kernel, const Grid& grid, Stream stream, void* ar
 
 }  // namespace jaxlinalg::cuda
 
-// After an exception, the next call selects its device afresh.
+// In a green context no jobs run side by side. After an exception, the next call selects its device
+// afresh.
 void jaxlinalg::with_share(double share, const std::function<void()>& job) {
+  if (cuda::selected.partial) return job();
   const cuda::Device whole = std::exchange(cuda::selected, cuda::selected.with_share(share));
   job();
   cuda::selected = whole;

@@ -113,9 +113,8 @@ class ResidentTriangle {
           for (int e = 0; e < kPack; ++e) {
             const int j = p * kPack + e;
             T& entry = pack.at[e];
-            const int down = crossed_place<T>(i), across = crossed_place<T>(j);
-            entry = fma(-w_down[down], conj(v_across[across]),
-                        fma(-v_down[down], conj(w_across[across]), entry));
+            const int r = crossed_place<T>(i), c = crossed_place<T>(j);
+            entry = fma(-w_down[r], conj(v_across[c]), fma(-v_down[r], conj(w_across[c]), entry));
             row_sums[i] = fma(entry, t_across[j], row_sums[i]);
             col_sums[j] = fma(conj(entry), t_down[i], col_sums[j]);
           }

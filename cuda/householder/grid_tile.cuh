@@ -122,6 +122,7 @@ class GridTile {
   // of row `top` + s, which it may change.
   template <bool kStreams, class Visit>
   JAXLINALG_INLINE void for_each_group(Visit visit) {
+    static_assert(!(kHermitian && kStreams));
 #pragma unroll
     for (int g = 0; g < kHeld; ++g) {
       if (g > 0 && 2 * g >= kHeld && g >= groups_) break;
@@ -160,7 +161,7 @@ class GridTile {
   }
 
   // What the registers hold of the pack of rows in which the pivot lies, or of its column.
-  union Offered {
+  union alignas(16) Offered {
     T rows[kPack][kCols];
     T column[Shape::kHeldRows];
   };
