@@ -87,6 +87,8 @@ class WindowFactorization : WindowSquare<T> {
 
   // How far the squares of a column's terms may exceed the square of their sum.
   static constexpr R kMostCancellation = 4;
+  // The same for `gathered_`, whose errors count only by their root.
+  static constexpr R kMostGathered = 32;
 
  public:
   // The Gram matrix comes in parts, and the top after them. Columns before `first` are finished.
@@ -117,7 +119,7 @@ class WindowFactorization : WindowSquare<T> {
     for (int start = 0; start < kSize; start += 4) {
       if (start + 4 <= first_ || start >= count) continue;
 #pragma unroll
-      for (int j = start; j < start + 4; ++j) reflect(j);
+      for (int j = start; j < start + 4; ++j) reflect(j, squares[Square::slot_of(j)]);
     }
 
     const unsigned doubts = doubtful(squares) & ((1u << count) - 1);
@@ -145,7 +147,7 @@ class WindowFactorization : WindowSquare<T> {
   }
 
  private:
-  JAXLINALG_INLINE void reflect(int j) {
+  JAXLINALG_INLINE void reflect(int j, R square) {
     const int slot = Square::slot_of(j), owner = Square::half_of(j);
     const T alpha = from(column_[slot], owner, j), pivot_entry = from(column_[slot], owner, col());
     T column[kSlots], products[kSlots], parts[2] = {};
@@ -168,6 +170,8 @@ class WindowFactorization : WindowSquare<T> {
     const Reflection<T> h(alpha, tail_square);
     const T projection = fma(conj(h.to_vector), product, pivot_entry);
     const T tail_weight = h.to_vector * conj(h.tau) * projection;
+    const R terms = from(gathered_ + square, owner, j);
+    gathered_ = select(col() > j, fma(add_square(R(0), tail_weight), terms, gathered_), gathered_);
     if (half() == owner) {
       steps_[slot] = select(col() > j, conj(h.tau) * projection, projection);
       column_[slot] = select(col() >= j, from_real<T>(col() == j), column_[slot]);
@@ -191,7 +195,8 @@ class WindowFactorization : WindowSquare<T> {
     terms += shuffle_xor(terms, kSize);
     // The identity drops a tail, which must be no larger than a rounding error of the pivot.
     const R square = beta_ * beta_ * (is_zero(tau_) ? Limits<R>::kEpsilon : 1);
-    const bool trusted = terms <= kMostCancellation * (square + Limits<R>::kSafeSquare);
+    const bool trusted = terms <= kMostCancellation * (square + Limits<R>::kSafeSquare) &&
+                         gathered_ <= kMostGathered * (square + Limits<R>::kSafeSquare);
     const unsigned doubts = warp_ballot(col() > first_ && !trusted);
     // A matrix that is not finite has failed, and need not take long over it.
     return warp_any(col() == first_ && !is_finite(beta_)) ? 0 : doubts;
@@ -203,6 +208,9 @@ class WindowFactorization : WindowSquare<T> {
   T products_[kSlots];  // B^H B x
   // What reflector j found: a later column's weight, or its product with an earlier raw tail.
   T steps_[kSlots] = {};
+  // The squares of all terms that the column has gained. Those that cancel in x itself leave their
+  // rounding errors in `products_`.
+  R gathered_ = 0;
   R beta_ = 0;
   T tau_{}, to_vector_{};
 };

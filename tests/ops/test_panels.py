@@ -95,6 +95,7 @@ def cancelling(shape, dtype):
     g = rng.normal(size=shape) + 1j * rng.normal(size=shape)
     g = g if np.dtype(dtype).kind == "c" else g.real
     info = np.finfo(dtype)
+    short = g * ((i < 7) | (j == 0))
     return {
         "random walk": g.cumsum(1),
         "smooth": g.cumsum(1).cumsum(1).cumsum(1),
@@ -111,6 +112,10 @@ def cancelling(shape, dtype):
         "Vandermonde": (i / shape[0]) ** j,
         # The tails cancel beside large pivots, so that a Gram matrix may take them for zero.
         "parallel tails": (i == j) * 30 + (i <= j) * 30 + g[:, :1] + info.eps**0.55 * g,
+        # Both gain multiples of the first column's tail, which then cancel each other.
+        "one tail": short,
+        "one tail and a near pair": short
+        + (j == 2) * (short[:, 1:2] - (1 - info.eps**0.5) * short),
         "block diagonal": g * (i // 3 == j // 3),
         # Every other pivot is so small beside its column that its tail's squares underflow.
         "tiny pivots": np.where(
@@ -126,3 +131,16 @@ def test_columns_that_cancel(kernel_backend, dtype, rows):
     names = sample(kernel_backend, matrices, len(matrices) if rows < 1000 else 2, dtype)
     a = np.stack([matrices[name] for name in names]).astype(dtype)
     assert_no(kernel_backend.complaints(QR, a, names))
+
+
+def test_sparse_matrices_with_a_few_long_columns_and_near_pairs(kernel_backend, dtype):
+    rng, eps = np.random.default_rng(0), np.finfo(dtype).eps
+    count, rows, cols = 6 if kernel_backend.emulated else 600, 270, 40
+    heights = np.where(rng.random((count, 1, cols)) < 0.2, rows, np.arange(cols) + 4)
+    density = rng.uniform(0.1, 1, (count, 1, 1))
+    present = (np.arange(rows)[:, None] < heights) & (rng.random((count, rows, cols)) < density)
+    a = rng.normal(size=present.shape) * present
+    for j in range(1, cols):
+        paired = a[..., j - 1] + eps ** rng.random((count, 1)) * a[..., j]
+        a[..., j] = np.where(rng.random((count, 1)) < 0.2, paired, a[..., j])
+    assert_no(kernel_backend.complaints(QR, a.astype(dtype), ["sparse"] * count))
