@@ -17,6 +17,11 @@ class WindowConditioning {
   static constexpr int kSize = Lanes::kSize, kPack = Lanes::kPack, kSlots = Lanes::kSlots;
   using Square = T[kSize][kSize];
 
+  // A reflector drops a tail whose squares underflow, and U carries that error into later columns.
+  // With this shift it is then below their own rounding errors.
+  static constexpr R kLeastShift =
+      Limits<R>::kSafeSquare / (Limits<R>::kEpsilon * Limits<R>::kEpsilon);
+
  public:
   // Enough for a condition number of 1 / eps.
   static constexpr int kMostPasses = 3;
@@ -35,7 +40,7 @@ class WindowConditioning {
     R square = 0;
 #pragma unroll
     for (int s = 0; s < kSlots; ++s) square = Lanes::row(s) == j() ? real(column[s]) : square;
-    const R shift = fma(square, 64 * Limits<R>::kEpsilon, Limits<R>::kSafeSquare);
+    const R shift = fma(square, 64 * Limits<R>::kEpsilon, kLeastShift);
     R own_pivot = square;
 #pragma unroll
     for (int k = 0; k < kSize; ++k) {

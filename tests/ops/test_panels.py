@@ -144,3 +144,12 @@ def test_sparse_matrices_with_a_few_long_columns_and_near_pairs(kernel_backend, 
         paired = a[..., j - 1] + eps ** rng.random((count, 1)) * a[..., j]
         a[..., j] = np.where(rng.random((count, 1)) < 0.2, paired, a[..., j])
     assert_no(kernel_backend.complaints(QR, a.astype(dtype), ["sparse"] * count))
+
+
+def test_a_conditioned_window_with_a_tail_whose_squares_underflow(kernel_backend, dtype):
+    info, (rows, cols), k = np.finfo(dtype), (270, 40), 16
+    powers = np.linspace(0.66, 1, 12 if kernel_backend.emulated else 200)
+    a = np.random.default_rng(0).normal(size=(len(powers), rows, cols)).cumsum(2).cumsum(2)
+    a[..., :k] = np.eye(rows, k)
+    a[:, k:, k] *= info.tiny ** powers[:, None]
+    assert_no(kernel_backend.complaints(QR, a.astype(dtype), list(map(str, powers))))
