@@ -20,6 +20,7 @@ void define(nb::module_& module) {
       nb::arg("reverse_order"), nb::arg("capability"), nb::arg("shared_bytes"),
       nb::arg("preferred_route"), nb::arg("multiprocessors"), nb::arg("cooperative_launches"),
       nb::call_guard<nb::gil_scoped_release>());
+  module.def("block_barriers", emulator::block_barriers);
 }
 
 }  // namespace jaxlinalg::bindings::backend

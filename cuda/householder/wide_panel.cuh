@@ -4,7 +4,7 @@
 // A round takes a window of columns. The first warp finds its reflectors from its Gram matrix.
 // Others meanwhile sum its products with the columns further right, and then all reflect those.
 // Every block of a cluster gets the same sums, and works out the same reflectors and weights. If
-// most of the window's columns cancel, the round conditions them instead.
+// several of the window's columns cancel, the round conditions them instead.
 #pragma once
 
 #include "cuda/common/cluster.cuh"
@@ -90,12 +90,13 @@ class WidePanel {
     wait_for_copies();
     sync_cluster_or_block(p_.blocks);
 
-    // A window gets, untried, as many passes of conditioning as the last one needed.
-    int passes = 0, needed = 0, planned = 0;
+    // A window is conditioned untried if the last one needed that.
+    int passes = 0;
+    bool tried = true, needed = false;
 #pragma unroll 1
     for (int done = 0, round = 0, tries = 0; done < p_.cols; ++round) {
       const int window = done & -kWindow;
-      const bool has_rest = window + kWindow < cols_, tried = passes >= planned;
+      const bool has_rest = window + kWindow < cols_;
       share_gram(round, window, tried);
       sync_block();
       if (warp_ == 0) {
@@ -111,16 +112,16 @@ class WidePanel {
       sync_block();
       const Slice own{slice_.at(0, window), slice_.stride};
       if (!tried) {
-        needed += shared().pass.needed;
-        if (shared().pass.exhausted)
-          planned = smaller(larger(planned, passes + 2), Conditioning::kMostPasses);
-        shared().conditioning.apply(shared().pass, passes++, own, larger(0, window - top_), rows_);
+        needed |= shared().pass.needed;
+        const bool again = shared().conditioning.apply(shared().pass, passes++, own,
+                                                       larger(0, window - top_), rows_);
+        tried = !again || passes == Conditioning::kMostPasses;
         continue;
       }
       ++tries;
       const unsigned found = shared().reflectors.found;
       if (found == 0) {
-        planned = passes + 1;
+        tried = false;
         continue;
       }
       weigh_and_finish(window, found);
@@ -130,8 +131,9 @@ class WidePanel {
       done = window + highest_set_bit(found) + 1;
       if (passes > 0 && done == smaller(window + kWindow, p_.cols)) {
         if (has_top(window)) shared().conditioning.restore(own, window - top_);
-        planned = needed;
-        passes = needed = 0;
+        tried = !needed;
+        needed = false;
+        passes = 0;
       }
     }
 
@@ -250,11 +252,9 @@ class WidePanel {
     arrived.wait(round >> 1);
   }
 
-  // Once a window has been conditioned, a further pass costs less than the rounds that it spares.
+  // Each column that cancels may cost a round, and a pass of conditioning costs less than two.
   JAXLINALG_INLINE void find_reflectors(int round, int window, int first, int passes) const {
-    const int tolerated = first > 0 || passes == Conditioning::kMostPasses ? kWindow
-                          : passes == 0                                    ? kWindow / 2
-                                                                           : 1;
+    const int tolerated = first > 0 || passes > 0 ? kWindow : 1;
     WindowFactorization<T>(first, gram_inbox(round), p_.blocks)
         .run(smaller(p_.cols - window, kWindow), window + kWindow < p_.rows, tolerated,
              shared().reflectors, sums_[0] + window, sums_.step);

@@ -91,6 +91,7 @@ struct Machine {
   int cluster = 1;
   bool awaited_earlier_kernels = false;
   Barrier news, cluster_barrier;
+  std::uint64_t block_barriers = 0;
 } machine;
 
 Fiber& current() { return machine.active->fibers[cuda::threadIdx.x]; }
@@ -252,7 +253,10 @@ char* shared_memory_of(int block) {
 
 void sync_cluster() { arrive_and_wait(machine.cluster_barrier, machine.cluster * machine.threads); }
 
+std::uint64_t block_barriers() { return machine.block_barriers; }
+
 bool sync_block_any(bool vote) {
+  machine.block_barriers += cuda::threadIdx.x == 0;
   Barrier& barrier = machine.active->barrier;
   bool& votes = machine.active->votes[barrier.passed % 2];
   votes = vote || (barrier.arrived > 0 && votes);

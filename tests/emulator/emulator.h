@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 
 namespace jaxlinalg::emulator {
@@ -12,5 +13,8 @@ namespace jaxlinalg::emulator {
 // Without `cooperative_launches` it refuses them, as a graph's conditional body does under MPS.
 void configure(bool reverse_order, int capability, std::size_t shared_bytes,
                const std::string& preferred_route, int multiprocessors, bool cooperative_launches);
+
+// How many all blocks have passed so far. It measures a kernel's rounds, which a timer could not.
+std::uint64_t block_barriers();
 
 }  // namespace jaxlinalg::emulator

@@ -133,6 +133,25 @@ def test_columns_that_cancel(kernel_backend, dtype, rows):
     assert_no(kernel_backend.complaints(QR, a, names))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_columns_that_cancel_take_few_rounds(dtype):
+    """Three passes of conditioning have about twice the barriers of a round."""
+    g = np.random.default_rng(0).normal(size=(270, 64))
+    i, j = np.indices(g.shape)
+    hard = {width: np.exp(-((i - j) ** 2) / width) for width in (4, 8, 12, 50)}
+    hard |= {"pairs": g[i, j - j % 2], "random walk": g.cumsum(1)}
+    with BACKENDS["emulator"].activated() as backend:
+
+        def barriers(a):
+            before = backend.block_barriers()
+            backend.run(GEQRF, a[None].astype(dtype))
+            return backend.block_barriers() - before
+
+        easy = barriers(g)
+        ratios = {name: barriers(a) / easy for name, a in hard.items()}
+    assert 1 < min(ratios.values()) <= max(ratios.values()) < 3.5, ratios
+
+
 def test_sparse_matrices_with_a_few_long_columns_and_near_pairs(kernel_backend, dtype):
     rng, eps = np.random.default_rng(0), np.finfo(dtype).eps
     count, rows, cols = 6 if kernel_backend.emulated else 600, 270, 40

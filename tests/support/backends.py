@@ -96,6 +96,10 @@ class Backend:
             self.cooperative_launches,
         )
 
+    def block_barriers(self):
+        """How many the emulator's blocks have passed so far."""
+        return backends.load("cpu").block_barriers()
+
     @property
     def frameworks(self):
         return ("torch", "jax") if self.device == "cuda" else ("torch", "jax", "numpy")
