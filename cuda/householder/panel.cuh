@@ -221,6 +221,14 @@ struct PanelLauncher {
         smaller<std::int64_t>(ceil_div(rows, kBlockRows), kMostBlocks) + 1);
   }
 
+  // Whether the card takes the batch in registers, in at most so many turns.
+  static bool fits_in(std::int64_t turns, const Panel<T>& panel) {
+    const Device& device = current_device();
+    const std::int64_t blocks = ceil_div(panel.rows, kBlockRows);
+    return blocks <= device.coresident_blocks() &&
+           panel.batch <= turns * (device.multiprocessors / blocks);
+  }
+
   static void factor(Panel<T> panel, Stream stream) {
     const Device& device = current_device();
     const int processors = smaller(device.coresident_blocks(), kMostBlocks);

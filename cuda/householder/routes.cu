@@ -103,7 +103,10 @@ PanelPlan<T> PanelPlan<T>::of(const Panel<T>& whole) {
       (plan.blocks > 1 && whole.batch > 2 * current_device().clusters(plan.blocks)))
     plan = wide(kMost / 2);
   if (plan.blocks == 0) plan = wide(kMost / 4);
-  return plan.blocks > 0 ? plan : narrow;
+  if (plan.blocks == 0) return narrow;
+  // With entries of 8 bytes, a turn of the card by narrow panels takes as long as two by wide ones.
+  const std::int64_t turns = ceil_div(whole.batch, current_device().clusters(plan.blocks));
+  return sizeof(T) == 8 && PanelLauncher<T>::fits_in(turns / 2, whole) ? narrow : plan;
 }
 
 // In so wide a panel the first blocks of a cluster run out of rows, which only a batch with room to
