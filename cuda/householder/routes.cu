@@ -104,9 +104,11 @@ PanelPlan<T> PanelPlan<T>::of(const Panel<T>& whole) {
     plan = wide(kMost / 2);
   if (plan.blocks == 0) plan = wide(kMost / 4);
   if (plan.blocks == 0) return narrow;
-  // With entries of 8 bytes, a turn of the card by narrow panels takes as long as two by wide ones.
+  // With few columns of 8 bytes, a turn of the card by narrow panels is as long as two by wide
+  // ones.
   const std::int64_t turns = ceil_div(whole.batch, current_device().clusters(plan.blocks));
-  return sizeof(T) == 8 && PanelLauncher<T>::fits_in(turns / 2, whole) ? narrow : plan;
+  const bool thin = sizeof(T) == 8 && whole.cols <= kMost / 2;
+  return thin && PanelLauncher<T>::fits_in(turns / 2, whole) ? narrow : plan;
 }
 
 // In so wide a panel the first blocks of a cluster run out of rows, which only a batch with room to

@@ -113,9 +113,8 @@ class WidePanel {
       const Slice own{slice_.at(0, window), slice_.stride};
       if (!tried) {
         needed |= shared().pass.needed;
-        const bool again = shared().conditioning.apply(shared().pass, passes++, own,
-                                                       larger(0, window - top_), rows_);
-        tried = !again || passes == Conditioning::kMostPasses;
+        tried = !shared().pass.held_back || passes + 1 == Conditioning::kMostPasses;
+        shared().conditioning.apply(shared().pass, passes++, own, larger(0, window - top_), rows_);
         continue;
       }
       ++tries;

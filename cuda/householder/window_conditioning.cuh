@@ -16,7 +16,6 @@ class WindowConditioning {
   using Lanes = WindowSquare<T>;
   static constexpr int kSize = Lanes::kSize, kPack = Lanes::kPack, kSlots = Lanes::kSlots;
   using Square = T[kSize][kSize];
-  static constexpr int kRows = 4;  // for a thread, which share its loads of U
 
   // Of each square. Near a power of two, a pass might leave equal columns exactly parallel.
   static constexpr R kShift = 80 * Limits<R>::kEpsilon;
@@ -31,8 +30,8 @@ class WindowConditioning {
 
   struct alignas(16) Pass {
     Square u;
-    R shifts[kSize], inverse_pivots[kSize];
-    bool needed;  // whether a column loses most of its size
+    bool needed;     // whether a column loses most of its size
+    bool held_back;  // whether the shift leaves some of the work to another pass
   };
 
   // By one warp, from the Gram matrix's parts. The shift outweighs its errors. A pivot that still
@@ -44,6 +43,11 @@ class WindowConditioning {
 #pragma unroll
     for (int s = 0; s < kSlots; ++s) square = Lanes::row(s) == j() ? real(column[s]) : square;
     const R shift = fma(square, kShift, kLeastShift);
+    // With the shifts S, the new Gram matrix is the pivots less U^-H S U^-1. `probe` estimates that
+    // as LINPACK does a condition number: it is S^1/2 U^-1 times signs that make it grow.
+    const R root_of_shift = root(square * kShift);
+    const auto grown = [&](T x) { return x + from_real<T>(copysign(root_of_shift, real(x))); };
+    T probe{};
     R own_inverse = 0;
 #pragma unroll
     for (int k = 0; k < kSize; ++k) {
@@ -53,7 +57,9 @@ class WindowConditioning {
       const R inverse = quick_reciprocal(real(entry) > -shift / 2 ? pivot : Limits<R>::kLargest);
       const T u = Lanes::from(entry, owner, j()) * Lanes::from(inverse, owner, k);
       if (Lanes::half() == owner && j() == k) own_inverse = inverse;
-      if (i() == 0) pass.u[k][j()] = select(j() > k, u, T{});
+      const T of_later = select(j() > k, u, T{});
+      if (i() == 0) pass.u[k][j()] = of_later;
+      probe = fma(-Lanes::from(grown(probe), owner, k), of_later, probe);
 #pragma unroll
       for (int s = 0; s < kSlots; ++s) {
         if (Lanes::row(s, 1) > k)
@@ -61,29 +67,23 @@ class WindowConditioning {
       }
     }
     if (i() == 0) pass.u[j()][j()] = from_real<T>(1);
-    if (i() == Lanes::half_of(j())) {
-      pass.shifts[j()] = square * kShift;
-      pass.inverse_pivots[j()] = own_inverse;
-    }
     const bool needed = warp_any(square * own_inverse > 2);
-    if (threadIdx.x == 0) pass.needed = needed;
+    const bool held_back = warp_any(add_square(R(0), grown(probe)) * own_inverse > R(0.75));
+    if (threadIdx.x == 0) pass.needed = needed, pass.held_back = held_back;
   }
 
-  // Divides the rows from `first` to before `end` by U. Returns whether they need a further pass.
-  JAXLINALG_INLINE bool apply(const Pass& pass, int number, const PanelSlice<T>& window, int first,
+  // Divides the rows from `first` to before `end` by U.
+  JAXLINALG_INLINE void apply(const Pass& pass, int number, const PanelSlice<T>& window, int first,
                               int end) {
-    // From the last warp, since the first have the entries.
-    const int warp = warp_index(), warps = blockDim.x / kWarp;
-#pragma unroll 1
-    for (int top = first + (warps - 1 - warp) * kRows * kWarp; top < end; top += kRows * blockDim.x)
-      divide(pass, window, top + threadIdx.x % kWarp, end);
     const T entry = !has_entry()  ? T{}
                     : number == 0 ? pass.u[i()][j()]
                                   : times_product(pass.u[i()]);
-    const bool again =
-        block_any(warp == (kSize * kSize / kWarp & (warps - 1)) && is_held_back(pass));
+    // From the last thread, since the first have the entries.
+#pragma unroll 1
+    for (int row = first + blockDim.x - 1 - threadIdx.x; row < end; row += blockDim.x)
+      substitute(window.at(row, 0), pass.u);
+    sync_block();
     if (has_entry()) product_[i()][j()] = entry;
-    return again;
   }
 
   // Gives the factored window's top, from its row `top`, the R of the columns as they were.
@@ -100,49 +100,21 @@ class WindowConditioning {
   JAXLINALG_INLINE static int j() { return Lanes::col(); }
   JAXLINALG_INLINE static bool has_entry() { return i() < kSize; }
 
-  JAXLINALG_INLINE static void divide(const Pass& pass, const PanelSlice<T>& window, int row,
-                                      int end) {
-    T x[kRows][kSize] = {};
-#pragma unroll
-    for (int r = 0; r < kRows; ++r) {
-      if (row + r * kWarp < end) load_packs(x[r], window.at(row + r * kWarp, 0));
-    }
-    substitute(x, pass.u);
-#pragma unroll
-    for (int r = 0; r < kRows; ++r) {
-      if (row + r * kWarp < end) store_packs(window.at(row + r * kWarp, 0), x[r]);
-    }
-  }
-
-  // By one warp. In units of the pivots, the new columns' Gram matrix is the identity less U^-H S
-  // U^-1, where S has the shifts. So it is far from singular unless that has a trace near one.
-  JAXLINALG_INLINE static bool is_held_back(const Pass& pass) {
-    const R own = root(pass.shifts[j()]);
-    T x[1][kSize];
-#pragma unroll
-    for (int k = 0; k < kSize; ++k) x[0][k] = from_real<T>(k == j() ? own : 0);
-    substitute(x, pass.u);
-    R inverses[kSize], trace = 0;
-    load_packs(inverses, pass.inverse_pivots);
-#pragma unroll
-    for (int k = 0; k < kSize; ++k) trace = fma(add_square(R(0), x[0][k]), inverses[k], trace);
-    return lanes_sum<kSize>(trace) > R(0.75);
-  }
-
-  template <int kCount>
-  JAXLINALG_INLINE static void substitute(T (&x)[kCount][kSize], const Square& u) {
+  JAXLINALG_INLINE static void substitute(T* row, const Square& u) {
+    T x[kSize];
+    load_packs(x, row);
 #pragma unroll
     for (int k = 0; k < kSize - 1; ++k) {
 #pragma unroll
       for (int start = (k + 1) / kPack * kPack; start < kSize; start += kPack) {
         const Pack<T> factors = load_pack(u[k] + start);
 #pragma unroll
-        for (int item = 0; item < kCount * kPack; ++item) {
-          const int r = item % kCount, e = item / kCount;
-          if (start + e > k) x[r][start + e] = fma(-x[r][k], factors.at[e], x[r][start + e]);
+        for (int e = 0; e < kPack; ++e) {
+          if (start + e > k) x[start + e] = fma(-x[k], factors.at[e], x[start + e]);
         }
       }
     }
+    store_packs(row, x);
   }
 
   // The thread's entry, given its row of an upper triangular matrix.
