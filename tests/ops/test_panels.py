@@ -77,6 +77,15 @@ def test_a_large_batch_takes_a_panel_by_halves(kernel_backend, dtype):
     assert_no(repeated_complaints(kernel_backend, GEQRF, a, batch))
 
 
+@pytest.mark.parametrize("dtype", ["float64", "complex64"])
+def test_thin_batches_on_both_sides_of_the_choice_of_narrow_panels(kernel_backend, dtype):
+    """A wide panel of these rows needs a cluster, and a narrow one only a block."""
+    a = QR.matrices(HARD, (panel_block_rows(dtype), 64), dtype)
+    count = multiprocessors(kernel_backend.device)
+    for batch in (count // 2, count):
+        assert_no(repeated_complaints(kernel_backend, QR, a, batch, HARD))
+
+
 def test_both_thread_orders_give_the_same_bits(dtype):
     wide = [(261, 37), (panel_regimes(dtype, "cpu")["cluster"][0], 35)]
     # Three columns take a narrow panel on any card.
