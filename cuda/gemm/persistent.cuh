@@ -20,8 +20,7 @@ class PersistentProduct {
   static constexpr int kRows = 4 * kWarpRows, kCols = 2 * kWarpCols;
   static constexpr int kDepth = 2 * Arithmetic::kDepth;
   static constexpr int kStages = sizeof(T) == 16 ? 4 : 3;  // which fit in 99 KB
-  static constexpr int kRun = 4;  // the steps of a deep sum that are left to the tensor cores
-  static constexpr int kRoundedTerms = Arithmetic::kRounds ? Arithmetic::kDepth : kRun * kDepth;
+  static constexpr int kRun = 4;  // the steps of a deep sum that are added up apart
   static constexpr int kProducers = 4 * kWarp, kConsumerWarps = 8;
   static constexpr int kThreads = kProducers + kConsumerWarps * kWarp;
 
@@ -94,7 +93,7 @@ class PersistentProduct {
                                        int warp, Ring& ring) {
     const int top = warp % 4 * kWarpRows, left = warp / 4 * kWarpCols;
     const bool needed = top < tile.rows && left < tile.cols;
-    const bool deep = !Arithmetic::kRounds && goes_by_runs<T>(steps * kDepth, p.accumulate);
+    const bool deep = goes_by_runs<T>(steps * kDepth, p.accumulate);
     const int row = top + Left::own_row(), col = left + Fragment::quarter() * kWide;
     T* const corner = p.corner(tile) + (row * p.result.stride + col);
     const bool whole = tile.rows == kRows && tile.cols == kCols && p.result.stride % kWide == 0 &&
@@ -188,7 +187,7 @@ template <class Work>
 void launch_persistent_product(const Product<typename Work::T>& product, Stream stream) {
   const int blocks = current_device().multiprocessors - product.reserved;
   const TiledProduct<typename Work::T> tiled(product, Work::kRows, Work::kCols, Work::kDepth,
-                                             Work::kRoundedTerms, blocks);
+                                             Work::kRun * Work::kDepth, blocks);
   launch<multiply_persistently<Work>>({smaller<std::int64_t>(tiled.count, blocks), Work::kThreads,
                                        sizeof(typename Work::Shared), Start::kEarly},
                                       stream, tiled);

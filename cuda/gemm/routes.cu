@@ -19,7 +19,7 @@ struct Shapes<Complex128> {
   using Flat = ProductShape<32, 64, 16, 32, 2, 3, 3>;
 };
 
-// For a sum in double precision that goes by runs.
+// For a sum that goes by runs.
 template <class T>
 struct DeepShapes {
   using Square = ProductShape<64, 64, 32, 32, 2, 4, 2, 4>;
@@ -34,7 +34,7 @@ struct DeepShapes<Complex128> {
 
 // These read the factors more often, but spread a small product over the card.
 struct FineShapes {
-  using Square = ProductShape<32, 32, 16, 8, 4, 3, 2>;
+  using Square = ProductShape<32, 32, 16, 8, 4, 3, 2, 4>;
   using Flat = Square;
 };
 
@@ -81,12 +81,16 @@ void choose_kernel(const Product<T>& product, Stream stream) {
   }
 }
 
+template <class T>
+bool is_single_product(const Product<T>& p) {
+  return p.precision == Precision::kFast && Limits<Real<T>>::kSingle;
+}
+
 // Its rate is the higher one, but its larger tiles may cover more than the result, or the card less
 // evenly.
 template <class T>
 bool suits_persistent(const Product<T>& p) {
-  if (p.depth * sizeof(T) < 512 || (p.precision == Precision::kFast && Limits<Real<T>>::kSingle))
-    return false;
+  if (p.depth * sizeof(T) < 512 || is_single_product(p)) return false;
   const int blocks = current_device().multiprocessors - p.reserved;
   const bool splits = p.scratch.data && p.depth >= current_device().tuning->gemm.least_whole_depth;
   const auto covered = [&](int rows, int cols) {
@@ -152,12 +156,15 @@ void multiply(const Product<T>& product, Stream stream) {
   } else if (suits_persistent(product)) {
     return orient_persistent(product, stream);
   }
+  using Full = Chained<FullArithmetic<T>>;
+  if constexpr (sizeof(T) > 4) {
+    if (goes_by_runs<T>(product.depth, product.accumulate) && !is_single_product(product))
+      return choose_shape<Full, DeepShapes<T>>(product, stream);
+  }
   if constexpr (Limits<Real<T>>::kSingle) {
     choose_kernel<Shapes<T>>(product, stream);
-  } else if (!goes_by_runs<T>(product.depth, product.accumulate)) {
-    choose_shape<Chained<FullArithmetic<T>>, Shapes<T>>(product, stream);
   } else {
-    choose_shape<Chained<FullArithmetic<T>>, DeepShapes<T>>(product, stream);
+    choose_shape<Full, Shapes<T>>(product, stream);
   }
 }
 

@@ -16,8 +16,7 @@ struct ProductShape {
   static constexpr int kChunks = kChunks_;  // the depth of a step, in units of 64 bytes
   static constexpr int kStages = kStages_;  // steps in shared memory
   static constexpr int kBlocks = kBlocks_;  // on each multiprocessor
-  // With chained arithmetic: the steps that are summed on the tensor cores, if not all.
-  static constexpr int kRun = kRun_;
+  static constexpr int kRun = kRun_;        // the steps that are added up apart, if not all
   static constexpr int kThreads = kRows / kWarpRows * (kCols / kWarpCols) * kWarp;
 };
 

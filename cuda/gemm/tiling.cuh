@@ -7,12 +7,12 @@
 
 namespace jaxlinalg::cuda::gemm {
 
-// Whether a sum in double precision goes by runs of 64 real terms, whose total takes as many
-// registers again. An update's may be 256 long: its errors stay as they are, whereas a substitution
-// amplifies those of a projection or a Gram matrix.
+// Whether a sum of wide scalars goes by runs of 512 bytes, whose total takes as many registers
+// again. An update's may be four times as long: its errors stay as they are, whereas a substitution
+// amplifies those of a projection or a Gram matrix. So may complex64's, which rounds less often.
 template <class T>
 __host__ __device__ constexpr bool goes_by_runs(std::int64_t depth, bool accumulate) {
-  return depth * sizeof(T) > (accumulate ? 256 : 64) * sizeof(double);
+  return depth * sizeof(T) > (accumulate || Limits<Real<T>>::kSingle ? 2048 : 512);
 }
 
 // Whether this step ends a run of kSteps. Equal terms bias a run as they do the sum of the runs, so
@@ -67,14 +67,16 @@ struct TiledProduct : Product<T> {
   TiledProduct(const Product<T>& p, int tile_rows, int tile_cols, int step, int run, int at_once)
       : Product<T>(p), down(ceil_div(p.rows, tile_rows)), across(ceil_div(p.cols, tile_cols)) {
     // Enough splits to fill the card, each deep enough to pay for the launch that sums them. And
-    // never more than 1024 roundings in a row: with equal terms they all fall the same way.
+    // few roundings in a row: with equal terms they all fall the same way, and the bound on a
+    // factorization's error grows only as the root of the depth.
     const auto& limits = current_device().tuning->gemm;
     const std::int64_t tiles = p.batch * down * across, stride = round_up(p.cols, Pack<T>::kSize);
     const std::int64_t room = p.scratch.batch_stride / (p.rows * stride);
     const std::int64_t most =
         p.depth < limits.least_whole_depth ? 1 : p.depth / limits.least_part_depth;
-    const std::int64_t wanted =
-        larger(smaller(at_once / tiles, most), ceil_div(p.depth, 1024 * run));
+    const std::int64_t roundings = larger<std::int64_t>(64, 0.75 * std::sqrt(p.depth));
+    const std::int64_t least = ceil_div(p.depth, roundings * run);
+    const std::int64_t wanted = smaller(larger(at_once / tiles, least), most);
     split_depth = round_up(ceil_div(p.depth, larger<std::int64_t>(1, smaller(room, wanted))), step);
     splits = ceil_div(p.depth, split_depth);
     count = Grid{tiles * splits}.checked_blocks();

@@ -20,7 +20,7 @@ class WarpgroupProduct {
   using Result = Epilogue<kLeftAcross>;
 
  public:
-  static constexpr int kThreads = 3 * kWarpgroup;
+  static constexpr int kThreads = 3 * kWarpgroup, kRun = Arithmetic::kRun;
 
   // Copies run kAhead steps before the splitting, and that up to kStages before the products.
   static constexpr int kStages = Arithmetic::kStages, kAhead = Arithmetic::kAhead;
@@ -157,7 +157,7 @@ template <class Work>
 void launch_warpgroup_product(const Product<float>& product, Stream stream) {
   static_assert(sizeof(typename Work::Shared) + kSwizzleAlignment <= card_of(90).shared_bytes);
   const int multiprocessors = current_device().multiprocessors - product.reserved;
-  const TiledProduct<float> tiled(product, kWideTile, kWideTile, kWideStep, SplitTf32::kDepth,
+  const TiledProduct<float> tiled(product, kWideTile, kWideTile, kWideStep, Work::kRun,
                                   multiprocessors);
   launch<multiply_by_warpgroups<Work>>(
       {smaller<std::int64_t>(tiled.count, multiprocessors), Work::kThreads,

@@ -6,6 +6,7 @@ import torch
 
 from benchmarks import residuals
 from tests.ops import cases_qr
+from tests.support.backends import Backend
 from tests.support.checks import assert_close, assert_no
 from tests.support.faults import plant
 from tests.support.forms import FORMS
@@ -134,13 +135,29 @@ def test_householder_product_with_fewer_reflectors(kernel_backend, dtype, count)
     assert_no(PRODUCT.complaints([h, tau[:, :count]], q))
 
 
-@pytest.mark.parametrize("rows", [257, 320, 600])
-def test_reflectors_whose_products_have_equal_terms(kernel_backend, rows):
+def assert_orthogonal_despite_equal_terms(device, batch, rows, dtype):
     """Measured in long double, since those terms would bias the check's own sums too."""
-    batch = 1 if kernel_backend.emulated else 200
-    q = kernel_backend.run(QR, np.tril(np.ones((batch, rows, 128))))[0][-1].astype(np.longdouble)
-    error = np.linalg.norm(q.T @ q - np.eye(128)) / 128**0.5
-    assert error <= residuals.bound(rows, 128) * np.finfo("float64").eps
+    a = torch.ones(batch, rows, 128, dtype=getattr(torch, dtype), device=device).tril_()
+    q = QR(a)[0][-1].cpu().numpy().astype(np.promote_types(dtype, np.longdouble))
+    error = np.linalg.norm(q.conj().T @ q - np.eye(128)) / 128**0.5
+    assert error <= residuals.bound(rows, 128) * np.finfo(dtype).eps
+
+
+@pytest.mark.parametrize("rows", [257, 320, 600, 1020])
+def test_reflectors_whose_products_have_equal_terms(kernel_backend, dtype, rows):
+    for batch in [1] if kernel_backend.emulated else [1, 8, 200]:
+        assert_orthogonal_despite_equal_terms(kernel_backend.device, batch, rows, dtype)
+
+
+def test_equal_terms_on_the_finest_tiles(dtype):
+    with Backend("H100", emulated=True, multiprocessors=132).activated() as backend:
+        assert_orthogonal_despite_equal_terms(backend.device, 1, 768, dtype)
+
+
+@pytest.mark.parametrize("rows", [2300, 4096, 9000])
+def test_equal_terms_in_tall_batches(gpu, dtype, rows):
+    for batch in (1, 140):
+        assert_orthogonal_despite_equal_terms("cuda", batch, rows, dtype)
 
 
 def test_long_reflectors_with_a_tiny_tau(kernel_backend):

@@ -296,8 +296,8 @@ def test_equal_terms_in_double_precision_go_by_runs(kernel_backend, dtype, run, 
     assert abs(product(4 * run) / product(run) - 4).max() <= 8 * np.finfo(dtype).eps
 
 
-def test_no_sum_is_rounded_more_than_1024_times_in_a_row(gpu):
-    """Equal terms would all be rounded the same way. In complex64 that is after every eight."""
+def test_a_deep_sum_is_split_even_in_a_batch_that_fills_the_card(gpu):
+    """Equal terms would all be rounded the same way. In complex64, 64 runs have 4096."""
 
     def product(depth):
         batch = multiprocessors("cuda")
@@ -307,7 +307,7 @@ def test_no_sum_is_rounded_more_than_1024_times_in_a_row(gpu):
         prepare(Factor(left), Factor(right), result, scratch=left.new_empty(batch, 2 * 128 * 64))()
         return result
 
-    assert torch.equal(product(16384), 2 * product(8192))
+    assert torch.equal(product(8192), 2 * product(4096))
 
 
 def test_two_adjoint_factors_are_refused(kernel_backend):
