@@ -101,9 +101,17 @@ class Namespace:
     def sigmoid(self, x: Array) -> Array:
         return 1 / (1 + self.xp.exp(-x))
 
+    def any_nonzero(self, x: Array, axes: tuple[int, ...]) -> Array:
+        """Along one axis or more. NaN is not zero."""
+        return (x != 0).any(axes)
+
     def matmul(self, a: Array, b: Array) -> Array:
         """At full precision, whatever the framework's switches say."""
         return a @ b
+
+    def subtract_product(self, c: Array, a: Array, b: Array) -> Array:
+        """C − A B, for a C of the product's shape. It may overwrite `c`."""
+        return c - self.matmul(a, b)
 
     def outer(self, x: Array, y: Array, like: Array) -> Array:
         """X Yᴴ, summed over the batch dimensions that are 1 in `like`. Only JAX leaves any."""

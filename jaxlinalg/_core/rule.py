@@ -1,8 +1,6 @@
 """The terms in which a derivative is given, and what keeps it right, NaN or refused."""
 
-import functools
 import math
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -24,7 +22,7 @@ class Rule:
     vjp: LinearMap
     saves: Callable[[Arrays, Arrays], Arrays]  # picks `saved` from the operands and the results
     # From `saved`, a number for each item of the batch that is not finite if the item failed. None
-    # for maps that keep a zero change zero themselves.
+    # for maps that keep a zero change zero themselves. The others save a batch of matrices.
     witness: Callable[[Namespace, Arrays], Array] | None
     hermitian: bool = False  # whether the first operand's changes are to be made Hermitian
     constants: tuple[int, ...] = ()  # the results that are only for `saved`, and have no derivative
@@ -55,15 +53,13 @@ class Rule:
         """`linear`, but an item whose changes are all zero gets zeros, even where it is NaN."""
         if self.witness is None:
             return linear(ns, saved, changes, options)
+        if not ns.differentiated:
+            return _zeroed_if_idle(ns, saved, changes, linear(ns, saved, changes, options))
+
         xp, witness = ns.xp, self.witness(ns, saved)
         # PyTorch takes no axes to mean all of them, so a scalar gets one.
         arrays = [x[..., None] if x.ndim == witness.ndim else x for x in changes if x is not None]
         given = [(x, tuple(range(witness.ndim, x.ndim))) for x in arrays]
-        if not ns.differentiated:
-            busy = functools.reduce(operator.or_, [(x != 0).any(axes) for x, axes in given])
-            found = linear(ns, saved, changes, options)
-            return _each(lambda x: xp.where(_for_items(busy, x), x, 0), found)
-
         witness, size = witness.real, sum(abs(x).sum(axes) for x, axes in given)
         idle = size == 0
         # The next derivative must not pass through a failed item's NaN either. It reaches such an
@@ -85,6 +81,17 @@ class Rule:
         return _each(finished, linear(ns, _each(held, saved), changes, options))
 
 
+def _zeroed_if_idle(ns: Namespace, saved: Arrays, changes: Arrays, found: Arrays) -> Arrays:
+    """`found`, with zeros for the items whose `changes` are all zero."""
+    batch_rank, busy = max([x.ndim for x in saved]) - 2, None
+    for x in changes:
+        if x is not None:
+            axes = tuple(range(batch_rank, x.ndim))
+            nonzero = ns.any_nonzero(x, axes) if axes else x != 0
+            busy = nonzero if busy is None else busy | nonzero
+    return [None if x is None else ns.xp.where(_for_items(busy, x), x, 0) for x in found]
+
+
 def nondifferentiable(ns: Namespace, x: Array, where: Array) -> Array:
     """Zeros, whose derivative with respect to the real `x` is NaN wherever `where` holds."""
     root = ns.xp.sqrt(ns.xp.where(where, x - ns.constant(x), 1))
@@ -97,4 +104,4 @@ def _each(function: Callable[[Array], Array], arrays: Arrays) -> Arrays:
 
 def _for_items(values: Array, x: Array) -> Array:
     """One value for each item of the batch, in a shape that broadcasts with `x`."""
-    return values[(..., *[None] * (x.ndim - values.ndim))]
+    return values.reshape((*values.shape, *[1] * (x.ndim - values.ndim)))

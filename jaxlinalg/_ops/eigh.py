@@ -88,11 +88,12 @@ _PULLBACK = Operation(
 
 def _vjp_by_kernel(ns: Namespace, w: Array, v: Array, gw: Array, gv: Array) -> Array:
     """One call finds the ties and divides by the gaps, in place of forty."""
-    m = ns.matmul(adjoint(v), gv)
+    vh = adjoint(v)
+    m = ns.matmul(vh, gv)
     (inner,) = call(_PULLBACK, (m, w, ns.xp.zeros_like(w) if gw is None else gw), ())
     if m.dtype != w.dtype:
         inner = ns.xp.where(turns_phase(ns.xp, m)[..., None, None], math.nan, inner)
-    return ns.matmul(ns.matmul(v, inner), adjoint(v))
+    return ns.matmul(ns.matmul(v, inner), vh)
 
 
 def _vjp(ns: Namespace, saved: Arrays, cotangents: Arrays, options: Named) -> Arrays:

@@ -88,8 +88,10 @@ def _identity_first(ns: Namespace, operands: Arrays, zeros: list[Array]) -> list
 
 def _pad(ns: Namespace, x: Array, like: Array, axis: int) -> Array:
     """`x`, followed by zeros along `axis`, -2 or -1, up to the shape of `like`."""
+    if x.shape[axis] == like.shape[axis]:
+        return x
     rest = like[..., x.shape[-2] :, :] if axis == -2 else like[..., x.shape[-1] :]
-    return ns.concatenate([x, ns.xp.zeros_like(rest)], axis) if rest.shape[axis] else x
+    return ns.concatenate([x, ns.xp.zeros_like(rest)], axis)
 
 
 # QR. Let A₁ and R₁ be the first k = min(m, n) columns, Y = dA₁ R₁⁻¹ and C = Qᴴ Y. Then C is the sum
@@ -111,14 +113,14 @@ def _reduced_qr_jvp(ns: Namespace, q: Array, r: Array, da: Array) -> tuple[Array
 
 def _reduced_qr_vjp(ns: Namespace, q: Array, r: Array, gq: Array, gr: Array) -> Array:
     k, cols = r.shape[-2:]
-    gt = 0 if gr is None else ns.matmul(gr, adjoint(r))
-    if gq is not None:
-        gt = gt - ns.matmul(adjoint(q), gq)
+    gt = -ns.matmul(adjoint(q), gq) if gr is None else ns.matmul(gr, adjoint(r))
+    if gq is not None and gr is not None:
+        gt = ns.subtract_product(gt, adjoint(q), gq)
     half = ns.half_triangle(gt, upper=True)
     gc = half + adjoint(half)
     has_rest = cols > k and gr is not None
     if has_rest:
-        gc = gc - ns.matmul(gr[..., k:], adjoint(r[..., k:]))
+        gc = ns.subtract_product(gc, gr[..., k:], adjoint(r[..., k:]))
     gy = ns.matmul(q, gc) if gq is None else gq + ns.matmul(q, gc)
     ga = solve_triangular(leading(r, k, axis=-1), gy, upper=True, adjoint=True, left=False)
     if has_rest:

@@ -15,7 +15,7 @@ from jaxlinalg._torch.slopes import Function, slopes
 _WIDER = {torch.float32: torch.float64, torch.complex64: torch.complex128}
 
 
-def _products_are_rounded(device: str) -> bool:
+def products_are_rounded(device: str) -> bool:
     """Whether the caller has let float32 products run in TF32 or in half precision."""
     if device not in ("cpu", "cuda"):
         return False
@@ -27,7 +27,7 @@ def _products_are_rounded(device: str) -> bool:
 def _at_full_precision(function: Callable[..., Tensor], a: Tensor, b: Tensor) -> Tensor:
     """The TF32 switch is the whole process's, so it cannot be turned off for one call. Double
     precision escapes it and autocast alike, in higher derivatives and in traced graphs too."""
-    if a.dtype in _WIDER and _products_are_rounded(a.device.type):
+    if a.dtype in _WIDER and products_are_rounded(a.device.type):
         wide = _WIDER[a.dtype]
         return function(a.to(wide), b.to(wide)).to(a.dtype)
     return function(a, b)
@@ -82,6 +82,9 @@ class TorchNamespace(Namespace):
     def sigmoid(self, x: Tensor) -> Tensor:
         return x.sigmoid()
 
+    def any_nonzero(self, x: Tensor, axes: tuple[int, ...]) -> Tensor:
+        return x.any(axes)
+
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
         return _at_full_precision(torch.matmul, a, b)
 
@@ -108,6 +111,23 @@ class TorchNamespace(Namespace):
 
     def slopes(self, f: Function, x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         return slopes(f, x, weights)
+
+
+class DirectNamespace(TorchNamespace):
+    """For plain tensors that nothing observes or differentiates, while products are not rounded.
+
+    Most of `torch.matmul`'s host time goes into the views that it puts around `bmm`.
+    """
+
+    def matmul(self, a: Tensor, b: Tensor) -> Tensor:
+        if a.ndim == b.ndim == 3 and a.shape[0] == b.shape[0]:
+            return a.bmm(b)
+        return a.matmul(b)
+
+    def subtract_product(self, c: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        if a.ndim == b.ndim == 3 and a.shape[0] == b.shape[0]:
+            return c.baddbmm_(a, b, alpha=-1)
+        return c.sub_(a.matmul(b))
 
 
 NAMESPACE = TorchNamespace(torch)
