@@ -187,7 +187,7 @@ class Operation:
     # The options to take in place of the given ones, where the rule is not right for all.
     rule_options: Callable[[Options], Options] = tuple
     # The rule's adjoint as one GPU kernel. It takes what is saved, the cotangents that the rule
-    # reads, and the options of the same names.
+    # reads, and the first of the options.
     pullback: "Operation | None" = None
     solve: Solve | None = None
     # For a call with an empty operand whose results are not zeros: makes them from the operands,

@@ -35,11 +35,7 @@ def call(
                 raise
     if seen_by == "autograd" and operation.formula and not operation.rule:
         return evaluate(operation, check(operation, operands, options), operands, options)
-    # A tensor that has outlived its torch.func transform is a wrapper, which the dispatcher opens.
-    if seen_by == "autograd" and all(
-        (x.dtype in _COMPUTED_DTYPES or operand.promote is to_index) and not is_wrapper(x)
-        for operand, x in zip(operation.operands, operands, strict=True)
-    ):
+    if seen_by == "autograd" and _are_ready(operation, operands):
         try:
             return record(run, operation, operands, options)
         except (TypeError, ValueError):
@@ -56,6 +52,14 @@ def call(
         signature.batch_ranks,
         operation.updated,
     )
+
+
+def _are_ready(operation: Operation, operands: Sequence[Tensor]) -> bool:
+    """Whether none needs a conversion that autograd must see, or the dispatcher to open it."""
+    for operand, x in zip(operation.operands, operands, strict=True):
+        if is_wrapper(x) or (x.dtype not in _COMPUTED_DTYPES and operand.promote is not to_index):
+            return False
+    return True
 
 
 def solve(operation: Operation, operands: Sequence[Tensor], options: Options) -> Sequence[Tensor]:

@@ -19,7 +19,7 @@ from jaxlinalg._core.description import Operation, Options
 from jaxlinalg._core.namespace import Arrays
 from jaxlinalg._torch import internals
 from jaxlinalg._torch.eager import run
-from jaxlinalg._torch.namespace import NAMESPACE
+from jaxlinalg._torch.namespace import NAMESPACE, DirectNamespace, products_are_rounded
 from jaxlinalg._torch.observer import are_plain
 from jaxlinalg._torch.vectorized import on_whole_batch
 
@@ -27,7 +27,12 @@ Kernel = Callable[[Operation, Sequence[Tensor], Options], Sequence[Tensor]]
 
 # The only level that there is. A compiled graph enters it without telling torch.autograd.
 _DUAL_LEVEL = 0
-_FINAL, _WITH_PULLBACKS = NAMESPACE.final(), NAMESPACE.final(has_pullbacks=True)
+# For a backward pass that will not be differentiated: by whether it is direct, and has pullbacks.
+_FINAL = {
+    (direct, has_pullbacks): ns.final(has_pullbacks=has_pullbacks)
+    for direct, ns in ((False, NAMESPACE), (True, DirectNamespace(torch)))
+    for has_pullbacks in (False, True)
+}
 
 
 def is_differentiated(operands: Sequence[Tensor]) -> bool:
@@ -59,17 +64,19 @@ def below_autograd(kernel: Kernel) -> Kernel:
 def record(
     kernel: Kernel, operation: Operation, operands: Sequence[Tensor], options: Options
 ) -> Sequence[Tensor]:
-    """The kernel's results, with the operation's rule as their derivative."""
-    if any(x.numel() == 0 for x in operands):
+    """The kernel's results, with the operation's rule as their derivative.
+
+    Under a transform, the caller must `allow_single_level_function`.
+    """
+    if 0 in [x.numel() for x in operands]:
         # The results are constants. A sum of no terms gives them zero derivatives of every order.
         zero = sum(x[None][:0].exp().real.sum() for x in operands)
         constants = kernel(operation, [x.detach() for x in operands], options)
         return [x if x.dtype == torch.int32 else x + zero for x in constants]
     operation, options, kept = operation.differentiated(options)
-    with internals.allow_single_level_function():
-        results: Sequence[Tensor] = Jaxlinalg.apply(  # type: ignore[attr-defined]
-            _Call(kernel, operation, options), *operands
-        )
+    results: Sequence[Tensor] = Jaxlinalg.apply(  # type: ignore[attr-defined]
+        _Call(kernel, operation, options), *operands
+    )
     return results[kept]
 
 
@@ -83,20 +90,21 @@ class _Call(NamedTuple):
         return operation.required_rule().push(NAMESPACE, saved, tangents, operation.named(options))
 
     def pull(self, only_last: bool, saved: Arrays, cotangents: Arrays) -> Arrays:
-        named = self.operation.named(self.options)
+        _, operation, options = self
         given = [x for x in (*saved, *cotangents) if x is not None]
-        has_pullbacks = runs_gpu_kernels(given[0].device.type) and are_plain(given)
+        device, plain = given[0].device.type, are_plain(given)
+        has_pullbacks = plain and runs_gpu_kernels(device)
         # One call from Python in place of a dozen, whose host time can exceed the kernels'.
-        if has_pullbacks and (fused := self.operation.pullback):
-            operands = given[: len(fused.operands)]
-            return run(fused, operands, tuple(named[o.name] for o in fused.options))
-        differentiated = (
-            torch.is_grad_enabled()
-            or internals.are_transforms_active()
-            or internals.is_in_dual_level()
-        )
-        ns = NAMESPACE if differentiated else _WITH_PULLBACKS if has_pullbacks else _FINAL
-        return self.operation.required_rule().pull(ns, saved, cotangents, named, only_last)
+        if has_pullbacks and (fused := operation.pullback):
+            return run(fused, given[: len(fused.operands)], options[: len(fused.options)])
+        if torch.is_grad_enabled() or (
+            not plain and (internals.are_transforms_active() or internals.is_in_dual_level())
+        ):
+            ns = NAMESPACE
+        else:
+            ns = _FINAL[plain and not products_are_rounded(device), has_pullbacks]
+        rule = operation.required_rule()
+        return rule.pull(ns, saved, cotangents, operation.named(options), only_last)
 
 
 def _padded(changes: Arrays, count: int) -> tuple[Any, ...]:
@@ -122,7 +130,7 @@ class Jaxlinalg(internals.SingleLevelFunction):
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> Any:
         changes: Arrays = ()
-        if any(g is not None for g in cotangents):
+        if [g for g in cotangents if g is not None]:
             pull = functools.partial(ctx.call.pull, not any(ctx.needs_input_grad[1:-1]))
             changes = on_whole_batch(pull, ctx.saved_tensors, cotangents)
         return None, *_padded(changes, ctx.operand_count)

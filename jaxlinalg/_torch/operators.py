@@ -125,7 +125,8 @@ def _differentiate(
         return below_autograd(call_described)(operation, operands, options)
     if operation.formula and not operation.rule:
         return evaluate(operation, check(operation, operands, options), operands, options)
-    return record(below_autograd(call_described), operation, operands, options)
+    with internals.allow_single_level_function():
+        return record(below_autograd(call_described), operation, operands, options)
 
 
 registry.subscribe(_define)

@@ -13,7 +13,7 @@ def on_whole_batch(
     linear: Callable[[Tensors, Tensors], Tensors], saved: Tensors, changes: Tensors, level: int = 1
 ) -> Tensors:
     """`linear(saved, changes)`, for changes that such vmaps map from `level` on."""
-    if not any(x is not None and is_vectorized(x) for x in changes):
+    if not any(map(is_vectorized, [x for x in changes if x is not None])):
         return linear(saved, changes)
     changes = [None if x is None else unvectorize(x, level) for x in changes]
     sizes = {x.shape[0] for x in changes if x is not None} - {1}
