@@ -7,41 +7,14 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from jaxlinalg._core.broadcast import promote
-from jaxlinalg._core.description import Choice, Operation, Options, Spec, dtype_name
+from jaxlinalg._core.description import Operation, Options, Spec, dtype_name
 from jaxlinalg._core.dispatch import call
-from jaxlinalg._core.namespace import Array, Arrays, Named, Namespace, adjoint
-from jaxlinalg._core.registry import add
-from jaxlinalg._core.rule import Rule
+from jaxlinalg._core.namespace import Array, Arrays, Named
 from jaxlinalg._ops.cholesky import cholesky_ex
 from jaxlinalg._ops.common import A, B, Items, at_full_precision
+from jaxlinalg._ops.mirror import MIRROR
 from jaxlinalg._ops.pairs import namespace_of_pair
 from jaxlinalg._ops.triangular import solve_triangular
-
-
-def mirror(ns: Namespace, a: Array, UPLO: str) -> Arrays:
-    index = ns.arange(a.shape[-1], a)
-    row, col = index[:, None], index[None, :]
-    whole = ns.xp.where(row <= col if UPLO == "U" else row >= col, a, adjoint(a))
-    if (dtype := dtype_name(a.dtype)).startswith("complex"):
-        whole = ns.xp.where(row == col, ns.astype(a.real, dtype), whole)
-    return [whole]
-
-
-def _unchanged(ns: Namespace, saved: Arrays, changes: Arrays, options: Named) -> Arrays:
-    return changes
-
-
-# The Hermitian matrix that a triangle stands for. Its derivative has eigh's convention.
-_MIRROR = Operation(
-    "mirror",
-    "mirror",
-    (A,),
-    (Choice("UPLO", ("L", "U")),),
-    lambda items, _: (items[0],),
-    mirror,
-    rule=Rule(_unchanged, _unchanged, lambda operands, results: (), None, hermitian=True),
-)
-add(_MIRROR)
 
 
 def generalized(standard: Operation) -> Callable[[Array, Array, Options], Arrays]:
@@ -65,7 +38,7 @@ def generalized(standard: Operation) -> Callable[[Array, Array, Options], Arrays
 
         # At full precision: the errors of these steps grow with the condition of B.
         factor, failed = cholesky_ex(b, upper=upper)
-        (c,) = call(_MIRROR, (a,), options[:1])
+        (c,) = call(MIRROR, (a,), options[:1])
         c = solve_triangular(factor, c, upper=upper, adjoint=upper)
         c = solve_triangular(factor, c, upper=upper, adjoint=not upper, left=False)
         found = list(call(standard, (c,), at_full_precision(options)))

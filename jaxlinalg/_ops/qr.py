@@ -20,6 +20,7 @@ from jaxlinalg._ops.common import (
     first_entry,
     leading,
 )
+from jaxlinalg._ops.mirror import MIRROR
 from jaxlinalg._ops.triangular import solve_triangular
 
 MAX_SHORT_SIDE = 16384
@@ -116,8 +117,11 @@ def _reduced_qr_vjp(ns: Namespace, q: Array, r: Array, gq: Array, gr: Array) -> 
     gt = -ns.matmul(adjoint(q), gq) if gr is None else ns.matmul(gr, adjoint(r))
     if gq is not None and gr is not None:
         gt = ns.subtract_product(gt, adjoint(q), gq)
-    half = ns.half_triangle(gt, upper=True)
-    gc = half + adjoint(half)
+    if ns.has_pullbacks:  # one launch in place of three
+        (gc,) = call(MIRROR, (gt,), ("U",))
+    else:
+        half = ns.half_triangle(gt, upper=True)
+        gc = half + adjoint(half)
     has_rest = cols > k and gr is not None
     if has_rest:
         gc = ns.subtract_product(gc, gr[..., k:], adjoint(r[..., k:]))
