@@ -13,8 +13,8 @@ namespace jaxlinalg::cuda::tridiagonal {
 template <class R, Spectrum kOf>
 class DivideAndConquer {
  public:
-  // `failed` is set for a matrix that does not converge. `d` is overwritten. For singular values it
-  // is not read: `e` has the diagonal as a second row.
+  // `failed` is set for a matrix that does not converge. `d` is aligned, and overwritten. For
+  // singular values it is not read: `e` has the diagonal as a second row.
   DivideAndConquer(std::int64_t batch, int n, bool vectors, Matrices<R> d, Matrices<R> e,
                    Matrices<int> failed, BumpAllocator& allocator)
       : batch_(batch) {

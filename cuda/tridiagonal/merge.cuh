@@ -18,11 +18,13 @@ struct Span {
 template <int kLanes, class R>
 JAXLINALG_INLINE int sorted_place(const R* d, int index, int begin, int end, R& largest) {
   const R value = begin < end ? d[index] : 0;
+  const int first = begin + threadIdx.x % kLanes;
+  const R* const own = d + first;
   int before = 0;
 #pragma unroll 4
-  for (int i = begin + threadIdx.x % kLanes; i < end; i += kLanes) {
-    before += d[i] < value || (d[i] == value && i < index);
-    largest = larger(largest, fabs(d[i]));
+  for (int i = 0; i < end - first; i += kLanes) {
+    before += (own[i] < value) | ((own[i] == value) & (i < index - first));
+    largest = std::fmax(largest, fabs(own[i]));
   }
   largest = lanes_max<kLanes>(largest);
   return begin + lanes_sum<kLanes>(before);
@@ -126,10 +128,16 @@ struct Combination {
     return {root, entry.z, own, entry.dropped() ? place : entry.start, place};
   }
 
+  // The coefficient of a root's eigenvector. Any other has none beyond the places from `start` to
+  // `place`.
+  JAXLINALG_INLINE R secular(const Source<R>& source) const {
+    return source.weight * quick_reciprocal(root.template distance_to<kOf>(source.pole));
+  }
+
   JAXLINALG_INLINE R coefficient(const Source<R>& source, int source_place) const {
-    const R secular = source.weight * quick_reciprocal(root.template distance_to<kOf>(source.pole));
+    const R of_root = secular(source);
     const R rotated = within(source_place - start, place - start) ? source.z * z : 0;
-    return own == 0 ? secular : source_place == place ? own : rotated;
+    return own == 0 ? of_root : source_place == place ? own : rotated;
   }
 };
 

@@ -127,13 +127,39 @@ struct MergeTask {
   }
 };
 
+// `sorted_place` for a long span, which begins with a pack. An equal value counts if it comes
+// earlier, so earlier packs are compared with the next number up.
+template <int kLanes, class R>
+JAXLINALG_INLINE int sorted_place_by_packs(const R* d, int index, int begin, int end, R& largest) {
+  constexpr int kPack = Pack<R>::kSize;
+  static_assert(kPack <= kLanes);
+  const int lane = threadIdx.x % kLanes, first = begin + lane * kPack;
+  const int own = index / kPack * kPack, tail = end / kPack * kPack;
+  const R value = d[index], above = std::nextafter(value, R(INFINITY));
+  int before = own + lane < index && d[own + lane] == value;
+  const auto count = [&](R other, R limit) {
+    before += other < limit;
+    largest = std::fmax(largest, fabs(other));
+  };
+#pragma unroll 2
+  for (int i = 0; i < tail - first; i += kLanes * kPack) {
+    const Pack<R> pack = load_pack(d + first + i);
+#pragma unroll
+    for (const R other : pack.at) count(other, i < own - first ? above : value);
+  }
+  if (tail + lane < end) count(d[tail + lane], value);
+  largest = lanes_max<kLanes>(largest);
+  return begin + lanes_sum<kLanes>(before);
+}
+
 template <class R, Spectrum kOf, int kLanes>
 __global__ void __launch_bounds__(kMergeThreads) sort_halves(Level<R, kOf> level) {
   await_earlier_kernels();
   const MergeTask<R, kOf, kLanes> own(level);
   const int i = own.index;
   R largest = 0;
-  const int place = sorted_place<kLanes>(own[level.d], i, own.span.begin, own.span.end, largest);
+  const int place =
+      sorted_place_by_packs<kLanes>(own[level.d], i, own.span.begin, own.span.end, largest);
   if (!own.writes) return;
   const bool torn = own.span.middle < level.n;
   const auto coupling = Coupling<R>::template of<kOf>(
@@ -239,6 +265,21 @@ __global__ void __launch_bounds__(kMergeThreads) weigh_sources(Level<R, kOf> lev
   if (own.writes) own[level.sources][column] = source;
 }
 
+// Calls add(piece, start, i) for the lane's places start + i in a range. The sum goes by pieces, or
+// the squares that follow a large one would be lost.
+template <int kLanes, class R, class Add>
+JAXLINALG_INLINE void sum_in_pieces(R& sum, int begin, int end, Add add) {
+  constexpr int kTogether = 32 * kLanes;
+#pragma unroll 1
+  for (int start = begin + threadIdx.x % kLanes; start < end; start += kTogether) {
+    const int count = smaller(kTogether, end - start);
+    R piece = 0;
+#pragma unroll 4
+    for (int i = 0; i < count; i += kLanes) add(piece, start, i);
+    sum += piece;
+  }
+}
+
 // The new eigenvectors' norms and edges. At the last level, their order instead of their edges.
 template <class R, Spectrum kOf, int kLanes>
 __global__ void __launch_bounds__(kMergeThreads) finish_columns(Level<R, kOf> level) {
@@ -247,29 +288,37 @@ __global__ void __launch_bounds__(kMergeThreads) finish_columns(Level<R, kOf> le
   int column = own.index;
   if (level.last) {
     R largest = 0;
-    column = sorted_place<kLanes>(own[level.d], own.index, 0, own.span.end, largest);
+    column = sorted_place_by_packs<kLanes>(own[level.d], own.index, 0, own.span.end, largest);
     if constexpr (kSingular<kOf>) column = level.n - 1 - column;
     if (own.writes) own[level.sorted][column] = own[level.d][own.index];
     if (!level.leaf_vectors.data) return;
   }
   const auto combination =
       Combination<R, kOf>::of(own.entry(level), own.index, own[level.places][own.index].root);
+  const Source<R>* const sources = own[level.sources];
   R square = 0, first = 0, last = 0;
-  // In pieces, or the squares that follow a large one would be lost.
-  constexpr int kTogether = 32 * kLanes;
-#pragma unroll 1
-  for (int start = own.span.begin + threadIdx.x % kLanes; start < own.span.end;
-       start += kTogether) {
-    R piece = 0;
-#pragma unroll 4
-    for (int i = start; i < smaller(start + kTogether, own.span.end); i += kLanes) {
-      const Source<R> source = own[level.sources][i];
-      const R coefficient = combination.coefficient(source, own[level.place_of][i]);
-      piece = add_square(piece, coefficient);
-      if (i < own.span.middle) first = fma(source.edge, coefficient, first);
-      if (i >= own.span.middle) last = fma(source.edge, coefficient, last);
-    }
-    square += piece;
+  if (combination.own == 0) {
+    const auto add = [&](R& edge, int begin, int end) {
+      sum_in_pieces<kLanes>(square, begin, end, [&](R& piece, int start, int i) {
+        const Source<R> source = (sources + start)[i];
+        const R coefficient = combination.secular(source);
+        piece = add_square(piece, coefficient);
+        edge = fma(source.edge, coefficient, edge);
+      });
+    };
+    add(first, own.span.begin, own.span.middle);
+    add(last, own.span.middle, own.span.end);
+  } else if (own.present) {
+    sum_in_pieces<kLanes>(square, combination.start, own.index + 1,
+                          [&](R& piece, int start, int i) {
+                            const int old = own[level.places][start + i].column;
+                            const R coefficient = combination.coefficient(sources[old], start + i);
+                            piece = add_square(piece, coefficient);
+                            if (old < own.span.middle)
+                              first = fma(sources[old].edge, coefficient, first);
+                            if (old >= own.span.middle)
+                              last = fma(sources[old].edge, coefficient, last);
+                          });
   }
   const R normaliser = inverse_root(lanes_sum<kLanes>(square));
   first = lanes_sum<kLanes>(first) * normaliser;

@@ -141,7 +141,7 @@ JAXLINALG_INLINE Root<R> find_root(const Pole<R>* poles, int count, int index, R
 
 // How far a pole lies from the roots on either side of it.
 template <class R>
-struct Clearance {
+struct alignas(2 * sizeof(R)) Clearance {
   R below, above;
 };
 
@@ -162,12 +162,16 @@ JAXLINALG_INLINE R exact_mass(const Pole<R>* poles, const Clearance<R>* clearanc
     constexpr int kTogether = 32 * kLanes;
 #pragma unroll 1
     for (int start = 1 + threadIdx.x % kLanes; start < count; start += kTogether) {
+      const Pole<R>* const others = poles + start;
+      const Clearance<R>* const beside = clearances + start;
+      const int own = index - start, end = smaller(kTogether, count - start);
       R excess = 0;
 #pragma unroll 4
-      for (int i = start; i < smaller(start + kTogether, count); i += kLanes) {
-        const R clearance = *(i > index ? &clearances[i].above : &clearances[i].below);
-        const R term = clearance * quick_reciprocal(fabs(apart<kOf>(poles[i].position, position)));
-        if (i != index) excess += fma(excess, term, term);
+      for (int i = 0; i < end; i += kLanes) {
+        const Clearance<R> both = beside[i];
+        const R term = (i > own ? both.above : both.below) *
+                       quick_reciprocal(fabs(apart<kOf>(others[i].position, position)));
+        if (i != own) excess += fma(excess, term, term);
       }
       product = fma(product, excess, product);
     }
