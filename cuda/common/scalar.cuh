@@ -223,9 +223,9 @@ JAXLINALG_INLINE T select(bool condition, T a, T b) {
   }
 }
 
-// Adjacent elements that move in one aligned access.
+// Adjacent elements that move in one aligned access, or in several of 16 bytes.
 template <class T, int kSize_>
-struct alignas(kSize_ * sizeof(T)) Vector {
+struct alignas(kSize_ * sizeof(T) < 16 ? kSize_ * sizeof(T) : 16) Vector {
   static constexpr int kSize = kSize_;
   T at[kSize];
 };

@@ -13,7 +13,7 @@ class GramExchange {
   template <class W>
   using Stored = typename Lanes::template Stored<W>;
   template <class W>
-  using Item = SquareItem<W, Lanes::kPack>;
+  using Item = Vector<W, Lanes::kPack>;
 
   // A warp sees to a group of 8 items, with four lanes for each.
   static constexpr int kGroups = sizeof(Stored<T>) / sizeof(Item<T>) / 8;

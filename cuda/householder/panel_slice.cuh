@@ -19,7 +19,7 @@ struct PanelSlice {
 
   // For each of kCols columns, a number for each column of the window.
   template <int kCols, class W = T>
-  using Products = SquareItem<W, kPack>[kPacks][kCols];
+  using Products = Vector<W, kPack>[kPacks][kCols];
 
   // The same for all columns.
   struct Columns {
@@ -205,9 +205,7 @@ struct PanelSlice {
   template <int kCols, class W>
   JAXLINALG_INLINE static void store(const W (&totals)[ceil_div(kCols, 16)][kHalves][4],
                                      Products<kCols, W>& sums) {
-    // Shared memory is aligned only to 16 bytes.
-    using Pair =
-        std::conditional_t<sizeof(W) == 16, SquareItem<W, smaller(kPack, 2)>, Vector<W, 2>>;
+    using Pair = Vector<W, smaller(kPack, 2)>;
 #pragma unroll
     for (int i = 0; i < kCols / 8 * kHalves; ++i) {
       const int eighth = i / kHalves, j = i % kHalves * 8 + 2 * quarter();

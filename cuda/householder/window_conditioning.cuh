@@ -155,9 +155,9 @@ class WindowConditioning {
 #pragma unroll
       for (int k = 0; k < kSize - 1; ++k) {
         if (k % (kSize / 2) == 0) planned_[k / (kSize / 2)].wait(number);
-        for_each_entry(pass(number).u[k], k + 1, [&](int col, T factor) {
         // Equal columns would stay exactly parallel, and take a further pass, unless the product
         // is rounded. In single precision a wider Gram matrix cancels them outright.
+        for_each_entry(pass(number).u[k], k + 1, [&](int col, T factor) {
 #pragma unroll
           for (T(&x)[kSize] : rows) {
             x[col] =

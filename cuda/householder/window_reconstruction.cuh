@@ -16,8 +16,6 @@ class WindowReconstruction : WindowSquare<T> {
   using Square::from, Square::row;
   using Square::kPack, Square::kSize, Square::kSlots;
 
-  // How far the squares of a column's terms may exceed the square of their sum.
-  static constexpr R kMostCancellation = 4;
   // Tau nears 2 as the tail vanishes.
   static constexpr R kMostTau = 2 - R(1) / 1024;
 
@@ -92,8 +90,9 @@ class WindowReconstruction : WindowSquare<T> {
     terms += shuffle_xor(terms, kSize);
     const bool identity = diagonal <= Limits<R>::kSafeSquare;
     const Reflection<T> h(own_alpha, diagonal, identity);
-    const bool trusted = identity ? square <= Limits<R>::kSafeSquare
-                                  : terms <= kMostCancellation * diagonal && real(h.tau) < kMostTau;
+    const bool trusted =
+        identity ? square <= Limits<R>::kSafeSquare
+                 : terms <= Square::kMostCancellation * diagonal && real(h.tau) < kMostTau;
     const bool refuses = warp_any(!trusted);
     if (lane >= 2 * kSize) return;
 #pragma unroll

@@ -87,9 +87,7 @@ class WindowFactorization : WindowSquare<T> {
   using Square::col, Square::from, Square::half, Square::row;
   using Square::kPack, Square::kSize, Square::kSlots;
 
-  // How far the squares of a column's terms may exceed the square of their sum.
-  static constexpr R kMostCancellation = 4;
-  // The same for `gathered_`, whose errors count only by their root.
+  // Like kMostCancellation, for `gathered_`, whose errors count only by their root.
   static constexpr R kMostGathered = 32;
 
  public:
@@ -213,7 +211,7 @@ class WindowFactorization : WindowSquare<T> {
     terms += shuffle_xor(terms, kSize);
     // The identity drops a tail, which must be no larger than a rounding error of the pivot.
     const R square = beta_ * beta_ * (is_zero(tau_) ? Limits<R>::kEpsilon : 1);
-    const bool trusted = terms <= kMostCancellation * (square + Limits<R>::kSafeSquare) &&
+    const bool trusted = terms <= Square::kMostCancellation * (square + Limits<R>::kSafeSquare) &&
                          gathered_ <= kMostGathered * (square + Limits<R>::kSafeSquare);
     const unsigned doubts = warp_ballot(col() > first_ && !trusted);
     // A matrix that is not finite has failed, and need not take long over it.

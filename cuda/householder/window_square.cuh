@@ -5,12 +5,6 @@
 
 namespace jaxlinalg::cuda::householder {
 
-// Adjacent entries of a column.
-template <class W, int kCount>
-struct alignas(16) SquareItem {
-  W at[kCount];
-};
-
 // Two lanes have a column, and take its packs of rows in turn.
 template <class T>
 struct WindowSquare {
@@ -23,9 +17,12 @@ struct WindowSquare {
   // The widest scalar in which a Gram matrix is summed.
   using Wide = std::conditional_t<RealScalar<T>, double, Complex128>;
 
+  // How far the squares of a column's terms may exceed the square of their sum.
+  static constexpr Real<T> kMostCancellation = 4;
+
   // In shared memory: for each column, its packs.
   template <class W = T>
-  using Item = SquareItem<W, kPack>;
+  using Item = Vector<W, kPack>;
   template <class W = T>
   using Stored = Item<W>[kSize / kPack][kSize];
 
