@@ -13,7 +13,9 @@ constexpr int kChunkRows = 16;
 
 template <class T>
 using ReflectorArithmetic =
-    std::conditional_t<std::is_same_v<T, float>, gemm::SplitHalf, gemm::FullArithmetic<T>>;
+    std::conditional_t<Limits<Real<T>>::kSingle,
+                       std::conditional_t<RealScalar<T>, gemm::SplitHalf, gemm::ComplexHalves>,
+                       gemm::FullArithmetic<T>>;
 
 template <class Arithmetic>
 struct PanelChunk {

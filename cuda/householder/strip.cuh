@@ -35,6 +35,8 @@ class Strip {
 
  private:
   static constexpr int kPanel = kStripPanel<T>, kPack = Chunk::kPack, kOwnCols = 2 * kTiles;
+  // A word of real halves has two rows, which ldmatrix can transpose.
+  static constexpr bool kKeepsHalves = Arithmetic::kScaled && RealScalar<T>;
   using Line = T[kPanel + kPack];  // padded against bank conflicts
   using Rows = Line[kChunkRows];
   // For each tile, a lane's packs of reflectors 2t and 2t + 1, in its two columns.
@@ -159,7 +161,7 @@ class Strip {
     if constexpr (Arithmetic::kScaled) scale_columns();
   }
 
-  // With entries below 2^9 in 1024 rows, no weight reaches 2^15.
+  // With real and imaginary parts below 2^9 in 1024 rows, no weight reaches 2^15.5.
   JAXLINALG_INLINE void scale_columns() {
     static_assert(kWarpRows * kMostStripWarps <= 1024);
     int sizes[kOwnCols] = {};
@@ -171,7 +173,7 @@ class Strip {
     float factors[kOwnCols];
 #pragma unroll
     for (int h = 0; h < kOwnCols; ++h) factors[h] = column_scale(h).factor();
-    for_each_entry([&](T& own, int, int h) { own *= factors[h]; });
+    for_each_entry([&](T& own, int, int h) { own = own * factors[h]; });
   }
 
   JAXLINALG_INLINE static Scale<float> column_scale(int h) {
@@ -265,7 +267,7 @@ class Strip {
 #pragma unroll
       for (int q = 0; q < 4; ++q)
         rows[q] = load_pack(lines()[top(slot) + Chunk::row(q)] + Chunk::group() * kPack);
-      if constexpr (Arithmetic::kScaled) sync_warp();
+      if constexpr (kKeepsHalves) sync_warp();
 #pragma unroll
       for (int d = 0; d < Chunk::kDeep; ++d) {
         Prepared own[kOwnCols];
@@ -278,7 +280,7 @@ class Strip {
 #pragma unroll
           for (int i = 0; i < kTiles; ++i)
             gemm::add_terms<gemm::Chained<Arithmetic>>(sums[i][j], own[2 * i], own[2 * i + 1], v);
-          if constexpr (Arithmetic::kScaled) {
+          if constexpr (kKeepsHalves) {
 #pragma unroll
             for (int w = 0; w < 4; ++w) halves(slot)[j][w][lane()] = v.at[w];
           }
@@ -334,7 +336,7 @@ class Strip {
   // Of the reflectors in the tiles from `from`. Halves are in the order that `factor` gives them.
   template <int kShare>
   JAXLINALG_INLINE static void store_weights(int tile, int from, const T (&sums)[kShare][4]) {
-    if constexpr (Arithmetic::kScaled) {
+    if constexpr (kKeepsHalves) {
 #pragma unroll
       for (int h = 0; h < 2; ++h) {
         reinterpret_cast<Prepared&>(shared().weights[tile][2 * h + from / 2][lane()]) =
@@ -348,16 +350,17 @@ class Strip {
   }
 
   JAXLINALG_INLINE static Prepared load_weights(int tile, int i) {
-    if constexpr (Arithmetic::kScaled) {
+    if constexpr (kKeepsHalves) {
       return reinterpret_cast<const Prepared&>(shared().weights[tile][i][lane()]);
     } else {
-      return Arithmetic::prepare(shared().weights[tile][i][lane()]);
+      const Pack<T> pack = shared().weights[tile][i][lane()];
+      return Chunk::prepare(1 / kTriangleUnit, [&](int e) { return pack.at[e]; });
     }
   }
 
   // Eight rows of V, for product d of the two that a panel takes.
   JAXLINALG_INLINE Prepared factor(int slot, int half, int d) const {
-    if constexpr (Arithmetic::kScaled) {
+    if constexpr (kKeepsHalves) {
       Prepared v;
       ldmatrix_x4_trans(
           &halves(slot)[2 * d + lane() / 8 % 2][half + lane() / 16 * 2][lane() % 8 * 4], v.at[0],
@@ -366,7 +369,7 @@ class Strip {
     } else {
       const Pack<T> pack = load_pack(lines()[top(slot) + 8 * half + Chunk::group()] +
                                      (2 * Chunk::quarter() + d) * kPack);
-      return Chunk::prepare(1, [&](int e) { return conj(pack.at[e]); });
+      return Chunk::prepare(Chunk::kUnit, [&](int e) { return conj(pack.at[e]); });
     }
   }
 
