@@ -44,9 +44,9 @@ class Consumer {
     const SharedStorage::Stage& stage = storage_.await_stage(turn_);
     const int top = top_ / 64 * 64;
     if (top >= job_.part.rows) return storage_.release_stage(turn_);
-    const UnswizzledDescriptor left(
+    const UnswizzledDescriptor<32> left(
         (job_.on_diagonal() ? stage.right : stage.left).parts[0].blocks[top / 8]);
-    const UnswizzledDescriptor right(&stage.right);
+    const UnswizzledDescriptor<32> right(&stage.right);
     const auto start = [&](float (&c)[kGroups][4], int left_part, int right_part, bool accumulate) {
 #pragma unroll
       for (int slab = 0; slab < kSlabsPerStep; slab += 2) {

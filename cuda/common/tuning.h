@@ -70,6 +70,14 @@ struct Tuning {
     int launch;
   } grid;
 
+  // The cycles of a block of reflectors: fixed, and for each 64 rows. They are for its packing, for
+  // a fused strip, and for a strip's share of the products that would serve otherwise.
+  struct {
+    struct {
+      int fixed, tile;
+    } packing, strip, products;
+  } fused;
+
   struct {
     int many_rows_each;  // from it, a lane takes several rows
   } lu;

@@ -50,9 +50,14 @@ struct MatrixDescriptor {
 // A place in a panel, in a row that is a multiple of 8, as if there were no swizzle.
 using SwizzledDescriptor = MatrixDescriptor<kSwizzleAlignment, kSwizzleAlignment, true>;
 
-// Rows of 32 halves in shared memory, as core matrices of 8 x 8:
+// Rows of kWidth halves in shared memory, as core matrices of 8 x 8:
 // [row / 8][column / 8][row % 8][column % 8].
-using UnswizzledDescriptor = MatrixDescriptor<128, 512, false>;
+template <unsigned kWidth>
+using UnswizzledDescriptor = MatrixDescriptor<128, 16 * kWidth, false>;
+
+// The transpose of that, which only `wgmma_f16_transposed` reads.
+template <unsigned kWidth>
+using TransposedDescriptor = MatrixDescriptor<16 * kWidth, 128, false>;
 
 // A group of products lies between these two. Its registers must not be touched until it has been
 // waited for, and `fence_operand` has followed.
@@ -137,8 +142,9 @@ __device__ __forceinline__ void wgmma_tf32(float (&c)[16][4], const unsigned (&a
 }
 
 // c = [c +] a b^T, for 128 rows of b and a depth of 16.
-__device__ __forceinline__ void wgmma_f16(float (&c)[16][4], UnswizzledDescriptor a,
-                                          UnswizzledDescriptor b, bool accumulate) {
+template <class Descriptor>
+__device__ __forceinline__ void wgmma_f16(float (&c)[16][4], Descriptor a, Descriptor b,
+                                          bool accumulate) {
   asm volatile(
       "{.reg .pred p; setp.ne.b32 p, %66, 0;"
       "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" JAXLINALG_FIRST_64
@@ -147,15 +153,40 @@ __device__ __forceinline__ void wgmma_f16(float (&c)[16][4], UnswizzledDescripto
       : "l"(a.descriptor()), "l"(b.descriptor()), "r"(int{accumulate}));
 }
 
-// The same with a from registers. Lane 4g + t brings the pairs of halves that wgmma_tf32 would take
-// as single numbers.
-__device__ __forceinline__ void wgmma_f16(float (&c)[16][4], const unsigned (&a)[4],
-                                          SwizzledDescriptor b, bool accumulate) {
+// The same for 64 rows of b.
+template <class Descriptor>
+__device__ __forceinline__ void wgmma_f16(float (&c)[8][4], Descriptor a, Descriptor b,
+                                          bool accumulate) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %34, 0;"
+      "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" JAXLINALG_FIRST_32
+      "}, %32, %33, p, 1, 1, 0, 0;}"
+      : JAXLINALG_EIGHT_GROUPS(c, 0)
+      : "l"(a.descriptor()), "l"(b.descriptor()), "r"(int{accumulate}));
+}
+
+// For 128 rows of b, with a from registers. Lane 4g + t brings the pairs of halves that wgmma_tf32
+// would take as single numbers.
+template <class Descriptor>
+__device__ __forceinline__ void wgmma_f16(float (&c)[16][4], const unsigned (&a)[4], Descriptor b,
+                                          bool accumulate) {
   asm volatile(
       "{.reg .pred p; setp.ne.b32 p, %69, 0;"
       "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" JAXLINALG_FIRST_64
       "}, {%64,%65,%66,%67}, %68, p, 1, 1, 0;}"
       : JAXLINALG_EIGHT_GROUPS(c, 0), JAXLINALG_EIGHT_GROUPS(c, 8)
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.descriptor()), "r"(int{accumulate}));
+}
+
+// The same for 64 rows of b, which lie in columns.
+template <class Descriptor>
+__device__ __forceinline__ void wgmma_f16_transposed(float (&c)[8][4], const unsigned (&a)[4],
+                                                     Descriptor b, bool accumulate) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %37, 0;"
+      "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" JAXLINALG_FIRST_32
+      "}, {%32,%33,%34,%35}, %36, p, 1, 1, 1;}"
+      : JAXLINALG_EIGHT_GROUPS(c, 0)
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.descriptor()), "r"(int{accumulate}));
 }
 

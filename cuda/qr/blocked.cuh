@@ -12,6 +12,7 @@
 #include "cuda/common/mirror.cuh"
 #include "cuda/common/nvtx.h"
 #include "cuda/householder/block_reflector.cuh"
+#include "cuda/householder/fused_blocks.h"
 #include "cuda/householder/strips.h"
 #include "cuda/qr/passes.cuh"
 #include "cuda/qr/routes.h"
@@ -83,7 +84,7 @@ class BlockedQr {
       if (p_.reflectors > 0)
         householder::measure_columns<T>(p_.batch, p_.rows, p_.reflectors, a, tau, sizes_, stream);
       phase.next("forming Q");
-      form_q(a, tau, q, stream);
+      form_q(a, tau, false, q, stream);
       return fill_nan_in_q(q, stream);
     }
 
@@ -98,10 +99,10 @@ class BlockedQr {
       factor(q, stream);
       mirror_in_place<Mirror::kAdjoint>(p_.batch, p_.rows, q, stream);
     } else {
-      factor({}, stream);
+      const bool has_grams = factor({}, stream);
       if (p_.q_cols > 0) {
         phase.next("forming Q");
-        form_q(work_, tau_, q, stream);
+        form_q(work_, tau_, has_grams, q, stream);
       }
     }
     phase.next("results");
@@ -140,6 +141,24 @@ class BlockedQr {
   householder::BlockReflector<T> for_q(householder::BlockReflector<T> block) const {
     if (factors()) block.bound = 0;
     return block;
+  }
+
+  // Multiplies `c` by the block or its adjoint as a fused block, if that suits. Its packed tiles
+  // overwrite all Gram matrices.
+  bool try_fused(const householder::BlockReflector<T>& block, Applying what, Matrices<T> c,
+                 std::int64_t cols, Stream stream) const {
+    if constexpr (std::is_same_v<T, float>) {
+      const Matrices<T> both{projections_.data, 0,
+                             projections_.batch_stride + scratch_.batch_stride};
+      const householder::FusedBlocks q{
+          p_.batch,   static_cast<int>(block.rows), block.count, block.vectors, block.tau, both,
+          block.bound};
+      if (!block.is_bounded() || !q.suit(cols)) return false;
+      what == Applying::kQ ? q.apply(c, cols, stream)
+                           : q.reduce(c, cols, update_precision(), stream);
+      return true;
+    }
+    return false;
   }
 
   // With more rows, so loose a bound would cost the products bits.
@@ -233,9 +252,11 @@ class BlockedQr {
            bytes_each(0, p_.rows) <= current_device().tuning->qr.most_q_alongside_each;
   }
 
-  // Also multiplies `q_adjoint`, if there is one, by the adjoint of each block.
-  void factor(Matrices<T> q_adjoint, Stream stream) const {
+  // Also multiplies `q_adjoint`, if there is one, by the adjoint of each block. Returns whether the
+  // Gram matrices are left for Q.
+  bool factor(Matrices<T> q_adjoint, Stream stream) const {
     const auto& limits = current_device().tuning->qr;
+    bool has_grams = true;
     factor_block(0, stream);
     for (std::int64_t first = 0; first < short_from_; first += kBlock) {
       householder::BlockReflector<T> block = reflectors(work_, tau_, first, kBlock);
@@ -248,9 +269,12 @@ class BlockedQr {
           held > 0 && bytes_each(first, p_.cols - near) >= limits.least_ahead_each &&
           (!q_adjoint.data || bytes_each(first, p_.rows) <= limits.most_q_beside_ahead_each);
       const std::int64_t far = looks_ahead ? near : p_.cols;
-      if (end < far) {
+      if (!looks_ahead && !q_adjoint.data &&
+          try_fused(block, Applying::kAdjoint, work_.from(first, end), p_.cols - end, stream)) {
+        has_grams = false;
+      } else if (end < far) {
         block.reduce_neighbours(work_.from(first, end), far - end, update_precision(), stream);
-      } else if (p_.q_cols > 0) {
+      } else if (p_.q_cols > 0 && has_grams) {
         block.compute_gram(stream);
       }
 
@@ -283,6 +307,7 @@ class BlockedQr {
       }
     }
     if (short_from_ < p_.reflectors) factor_short_blocks(q_adjoint, stream);
+    return has_grams;
   }
 
   // The first of them has been factored.
@@ -300,7 +325,7 @@ class BlockedQr {
   }
 
   // Backwards, so that each block meets only the corner of Q that it changes.
-  void form_q(Matrices<const T> compact, Matrices<const T> tau, Matrices<T> q,
+  void form_q(Matrices<const T> compact, Matrices<const T> tau, bool has_grams, Matrices<T> q,
               Stream stream) const {
     const bool has_short = short_from_ < p_.reflectors;
     if (short_from_ > 0 || !has_short)
@@ -313,8 +338,12 @@ class BlockedQr {
     for (std::int64_t end = short_from_; end > 0; end -= kBlock) {
       const std::int64_t first = end - kBlock;
       const householder::BlockReflector<T> block = reflectors(compact, tau, first, kBlock);
-      if (!factors()) block.compute_gram(stream);
-      for_q(block).apply(q.from(first, first), p_.q_cols - first, q_weights_, stream);
+      const Matrices<T> corner = q.from(first, first);
+      if (!has_grams) {
+        if (try_fused(for_q(block), Applying::kQ, corner, p_.q_cols - first, stream)) continue;
+        block.compute_gram(stream);
+      }
+      for_q(block).apply(corner, p_.q_cols - first, q_weights_, stream);
     }
   }
 

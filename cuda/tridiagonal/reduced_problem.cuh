@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/householder/block_reflector.cuh"
+#include "cuda/householder/fused_blocks.h"
 #include "cuda/householder/strips.h"
 #include "cuda/tridiagonal/divide_and_conquer.cuh"
 #include "cuda/tridiagonal/status.cuh"
@@ -71,22 +72,47 @@ class ReducedProblem {
                                                                         : n_ - band;
   }
 
+  Matrices<T> scratch() const {
+    const Matrices<R> spare = solver_.spare_memory();
+    return {reinterpret_cast<T*>(spare.data), 0,
+            static_cast<std::int64_t>(spare.batch_stride * sizeof(R) / sizeof(T))};
+  }
+
+  // By the last reflectors before `end`, as fused blocks or by strips. Returns the first of them.
+  int reflect_at_once(const Reflectors<T>& q, int begin, int end, Matrices<T> vectors, int cols,
+                      Stream stream) const {
+    const auto [a, tau, band] = q;
+    if constexpr (std::is_same_v<T, float>) {
+      using Fused = householder::FusedBlocks;
+      const int first = round_up(larger(begin, n_ - band - Fused::kMostRows), kBlock);
+      const Fused blocks{batch_,
+                         n_ - band - first,
+                         end - first,
+                         a.from(first + band, first),
+                         tau.from(0, first),
+                         scratch(),
+                         0};
+      if (first < end && blocks.suit(cols)) {
+        blocks.apply(vectors.from(first + band, 0), cols, stream);
+        return first;
+      }
+    }
+    const int first = first_of_strips(band);
+    if (const int rows = end - first; rows > 0) {
+      const Strips strips{batch_,  rows, rows, a.from(first + band, first), tau.from(0, first),
+                          weights_};
+      strips.form_triangles(stream);
+      strips.apply(householder::Applying::kQ, vectors.from(first + band, 0), cols, stream);
+    }
+    return first;
+  }
+
   // By the reflectors from `begin` to before `end`.
   void reflect(const Reflectors<T>& q, int begin, int end, Matrices<T> vectors, int cols,
                Stream stream) const {
     if (begin == end) return;
     const auto [a, tau, band] = q;
-    const Matrices<R> spare = solver_.spare_memory();
-    const Matrices<T> scratch{
-        reinterpret_cast<T*>(spare.data), 0,
-        static_cast<std::int64_t>(spare.batch_stride * sizeof(R) / sizeof(T))};
-    const int last = first_of_strips(band);
-    if (const int rows = end - last; rows > 0) {
-      const Strips strips{batch_,  rows, rows, a.from(last + band, last), tau.from(0, last),
-                          weights_};
-      strips.form_triangles(stream);
-      strips.apply(householder::Applying::kQ, vectors.from(last + band, 0), cols, stream);
-    }
+    const int last = reflect_at_once(q, begin, end, vectors, cols, stream);
     for (int first = smaller(last, round_up(end, kBlock)) - kBlock; first >= begin;
          first -= kBlock) {
       const int rows = n_ - band - first;
@@ -96,7 +122,7 @@ class ReducedProblem {
                                                  a.from(first + band, first),
                                                  tau.from(0, first),
                                                  gram_,
-                                                 scratch,
+                                                 scratch(),
                                                  0,
                                                  0};
       block.compute_gram(stream);

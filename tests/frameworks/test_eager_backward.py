@@ -54,7 +54,7 @@ def test_any_entry_of_any_cotangent_reaches_a_failure(device, used, entry):
     assert gradient[1].isnan().all()
 
 
-@pytest.mark.parametrize(("name", "most"), [("cholesky", 0), ("eigh", 12), ("qr", 17)])
+@pytest.mark.parametrize(("name", "most"), [("cholesky", 0), ("eigh", 12), ("qr", 12)])
 def test_it_dispatches_few_operators(emulator, name, most):
     """On a GPU their host time exceeds the kernels'."""
     a = gradient_operands(2, 4, "float32")[0].requires_grad_()

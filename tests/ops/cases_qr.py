@@ -83,6 +83,9 @@ class Qr(_Householder):
         yield self, 2, (4200, 131), "tall wide panels"
         yield self, multiprocessors(device) // 2, (230, 198), "wide strips"
         yield self, multiprocessors(device) // 4 + 1, (195, 195), "products in large tiles"
+        if dtype == "float32":
+            yield self, multiprocessors(device) // 2, (450, 450), "fused blocks"
+            yield self.fast, multiprocessors(device) // 2, (1024, 1024), "fast fused blocks"
 
 
 class CompleteQr(Qr):

@@ -106,13 +106,20 @@ inline void wgmma_bf16(float (*c)[4], const unsigned (&a)[4], SwizzledDescriptor
       [=](int column, int k) { return b.at(k, column); });
 }
 
-struct UnswizzledDescriptor {
-  explicit UnswizzledDescriptor(const void* first) : start(static_cast<const char*>(first)) {}
+template <unsigned kWidth, bool kTransposed>
+struct CoreMatrices {
+  explicit CoreMatrices(const void* first) : start(static_cast<const char*>(first)) {}
 
-  UnswizzledDescriptor operator+(int bytes) const { return UnswizzledDescriptor(start + bytes); }
+  CoreMatrices operator+(int bytes) const { return CoreMatrices(start + bytes); }
 
   const char* start;
 };
+
+template <unsigned kWidth>
+using UnswizzledDescriptor = CoreMatrices<kWidth, false>;
+
+template <unsigned kWidth>
+using TransposedDescriptor = CoreMatrices<kWidth, true>;
 
 }  // namespace jaxlinalg::cuda
 
@@ -132,11 +139,20 @@ inline Terms terms_of(const cuda::SwizzledDescriptor& matrix, int row) {
   return terms;
 }
 
-inline Terms terms_of(const cuda::UnswizzledDescriptor& matrix, int row) {
+template <unsigned kWidth>
+Terms terms_of(const cuda::UnswizzledDescriptor<kWidth>& matrix, int row) {
   Terms terms;
-  const char* const start = matrix.start + row / 8 * 512 + row % 8 * 16;
+  const char* const start = matrix.start + row / 8 * 16 * kWidth + row % 8 * 16;
   for (int i = 0; i < 2; ++i) std::memcpy(&terms[4 * i], start + 128 * i, 16);
   return terms;
+}
+
+template <unsigned kWidth>
+Terms terms_of(const cuda::TransposedDescriptor<kWidth>& matrix, int row) {
+  std::array<std::uint16_t, 16> halves;
+  const char* const start = matrix.start + row / 8 * 128 + row % 8 * 2;
+  for (int k = 0; k < 16; ++k) std::memcpy(&halves[k], start + k / 8 * 16 * kWidth + k % 8 * 16, 2);
+  return std::bit_cast<Terms>(halves);
 }
 
 // Truncates as the tensor cores do. left(r) gives the terms of the lane's row r, and `dot` the
@@ -192,16 +208,22 @@ inline void wgmma_tf32(float (&c)[16][4], const unsigned (&a)[4], SwizzledDescri
   });
 }
 
-inline void wgmma_f16(float (&c)[16][4], UnswizzledDescriptor a, UnswizzledDescriptor b,
-                      bool accumulate) {
+template <int kGroups, class Descriptor>
+void wgmma_f16(float (&c)[kGroups][4], Descriptor a, Descriptor b, bool accumulate) {
   const int row = threadIdx.x % kWarpgroup / kWarp * 16 + threadIdx.x % kWarp / 4;
   emulator::defer_truncated(
       c, [=](int r) { return emulator::terms_of(a, row + 8 * r); }, b, accumulate,
       emulator::dot_of_halves());
 }
 
-inline void wgmma_f16(float (&c)[16][4], const unsigned (&a)[4], SwizzledDescriptor b,
-                      bool accumulate) {
+template <class Descriptor>
+void wgmma_f16(float (&c)[16][4], const unsigned (&a)[4], Descriptor b, bool accumulate) {
+  emulator::defer_truncated(c, emulator::rows_of(a), b, accumulate, emulator::dot_of_halves());
+}
+
+template <unsigned kWidth>
+void wgmma_f16_transposed(float (&c)[8][4], const unsigned (&a)[4], TransposedDescriptor<kWidth> b,
+                          bool accumulate) {
   emulator::defer_truncated(c, emulator::rows_of(a), b, accumulate, emulator::dot_of_halves());
 }
 
