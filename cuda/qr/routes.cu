@@ -26,9 +26,12 @@ inline bool suits_192(const Householder& p, const Device& device) {
 }
 
 // The blocked route is up to a third sooner, but with singular windows takes half as long again as
-// the tile. It keeps what would leave the tile half empty in several turns, and a few full tiles.
+// the tile. It keeps a few full tiles, and what would leave the tile half empty in several turns,
+// but for the batches that it gives narrow panels.
 inline bool suits_256(const Householder& p, const Device& device) {
-  if (p.batch > device.multiprocessors) return p.rows > 192 && p.reflectors > 64;
+  const bool narrow =
+      p.batch > 2 * device.multiprocessors && 2 * p.batch <= 5 * device.multiprocessors;
+  if (p.batch > device.multiprocessors) return (p.rows > 192 || narrow) && p.reflectors > 64;
   return p.reflectors < 120 || 8 * p.batch > device.multiprocessors;
 }
 
