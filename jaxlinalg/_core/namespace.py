@@ -10,6 +10,11 @@ Arrays = Sequence[Array]
 Named = Mapping[str, Any]
 
 
+def for_items(values: Array, x: Array) -> Array:
+    """One value for each item of the batch, in a shape that broadcasts with `x`."""
+    return values.reshape((*values.shape, *[1] * (x.ndim - values.ndim)))
+
+
 def adjoint(a: Array) -> Array:
     return a.mT.conj()
 
@@ -104,6 +109,15 @@ class Namespace:
     def any_nonzero(self, x: Array, axes: tuple[int, ...]) -> Array:
         """Along one axis or more. NaN is not zero."""
         return (x != 0).any(axes)
+
+    def zero_idle(self, x: Array, changes: Arrays, batch_rank: int) -> Array:
+        """`x`, with zeros for the items of the batch whose `changes` are all zero."""
+        busy = None
+        for change in changes:
+            axes = tuple(range(batch_rank, change.ndim))
+            nonzero = self.any_nonzero(change, axes) if axes else change != 0
+            busy = nonzero if busy is None else busy | nonzero
+        return self.xp.where(for_items(busy, x), x, 0)
 
     def matmul(self, a: Array, b: Array) -> Array:
         """At full precision, whatever the framework's switches say."""

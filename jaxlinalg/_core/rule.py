@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from jaxlinalg._core.namespace import Array, Arrays, Named, Namespace, hermitian_part
+from jaxlinalg._core.namespace import Array, Arrays, Named, Namespace, for_items, hermitian_part
 
 LinearMap = Callable[[Namespace, Arrays, Arrays, Named], Arrays]
 
@@ -54,7 +54,12 @@ class Rule:
         if self.witness is None:
             return linear(ns, saved, changes, options)
         if not ns.differentiated:
-            return _zeroed_if_idle(ns, saved, changes, linear(ns, saved, changes, options))
+            present, batch_rank = (
+                [x for x in changes if x is not None],
+                max([x.ndim for x in saved]) - 2,
+            )
+            found = linear(ns, saved, changes, options)
+            return [None if x is None else ns.zero_idle(x, present, batch_rank) for x in found]
 
         xp, witness = ns.xp, self.witness(ns, saved)
         # PyTorch takes no axes to mean all of them, so a scalar gets one.
@@ -67,29 +72,18 @@ class Rule:
         failed = ~xp.isfinite(witness)
 
         def held(x: Array) -> Array:
-            return xp.where(_for_items(failed, x), ns.constant(x), x)
+            return xp.where(for_items(failed, x), ns.constant(x), x)
 
         def finished(x: Array) -> Array:
             # A zero that hides a singularity of the map has no derivative.
-            hidden = _for_items(idle & ~failed, x) & xp.isnan(x)
-            zero = nondifferentiable(ns, _for_items(size + witness, x), hidden)
+            hidden = for_items(idle & ~failed, x) & xp.isnan(x)
+            zero = nondifferentiable(ns, for_items(size + witness, x), hidden)
             lost = xp.where(failed & ~idle, witness + xp.where(failed, math.nan, 0), 0)
-            return xp.where(hidden | _for_items(failed, x), 0, x) + zero + _for_items(lost, x)
+            return xp.where(hidden | for_items(failed, x), 0, x) + zero + for_items(lost, x)
 
         # A cotangent is not held: PyTorch may find a JVP by differentiating with respect to it.
         changes = _each(held, changes) if linear is self.jvp else changes
         return _each(finished, linear(ns, _each(held, saved), changes, options))
-
-
-def _zeroed_if_idle(ns: Namespace, saved: Arrays, changes: Arrays, found: Arrays) -> Arrays:
-    """`found`, with zeros for the items whose `changes` are all zero."""
-    batch_rank, busy = max([x.ndim for x in saved]) - 2, None
-    for x in changes:
-        if x is not None:
-            axes = tuple(range(batch_rank, x.ndim))
-            nonzero = ns.any_nonzero(x, axes) if axes else x != 0
-            busy = nonzero if busy is None else busy | nonzero
-    return [None if x is None else ns.xp.where(_for_items(busy, x), x, 0) for x in found]
 
 
 def nondifferentiable(ns: Namespace, x: Array, where: Array) -> Array:
@@ -100,8 +94,3 @@ def nondifferentiable(ns: Namespace, x: Array, where: Array) -> Array:
 
 def _each(function: Callable[[Array], Array], arrays: Arrays) -> Arrays:
     return [None if x is None else function(x) for x in arrays]
-
-
-def _for_items(values: Array, x: Array) -> Array:
-    """One value for each item of the batch, in a shape that broadcasts with `x`."""
-    return values.reshape((*values.shape, *[1] * (x.ndim - values.ndim)))

@@ -19,6 +19,7 @@ from jaxlinalg._core.description import Operation, Options
 from jaxlinalg._core.namespace import Arrays
 from jaxlinalg._torch import internals
 from jaxlinalg._torch.eager import run
+from jaxlinalg._torch.idle import KernelNamespace
 from jaxlinalg._torch.namespace import NAMESPACE, DirectNamespace, products_are_rounded
 from jaxlinalg._torch.observer import are_plain
 from jaxlinalg._torch.vectorized import on_whole_batch
@@ -29,9 +30,10 @@ Kernel = Callable[[Operation, Sequence[Tensor], Options], Sequence[Tensor]]
 _DUAL_LEVEL = 0
 # For a backward pass that will not be differentiated: by whether it is direct, and has pullbacks.
 _FINAL = {
-    (direct, has_pullbacks): ns.final(has_pullbacks=has_pullbacks)
-    for direct, ns in ((False, NAMESPACE), (True, DirectNamespace(torch)))
-    for has_pullbacks in (False, True)
+    (False, False): NAMESPACE.final(),
+    (False, True): NAMESPACE.final(has_pullbacks=True),
+    (True, False): DirectNamespace(torch).final(),
+    (True, True): KernelNamespace(torch).final(has_pullbacks=True),
 }
 
 

@@ -5,6 +5,8 @@ import torch
 
 import jaxlinalg
 from jaxlinalg._core.registry import PUBLIC
+from jaxlinalg._torch.idle import KernelNamespace
+from jaxlinalg._torch.namespace import NAMESPACE
 from tests.support.smooth import gaussian, gradient_operands
 
 FUNCTIONS = {
@@ -54,7 +56,27 @@ def test_any_entry_of_any_cotangent_reaches_a_failure(device, used, entry):
     assert gradient[1].isnan().all()
 
 
-@pytest.mark.parametrize(("name", "most"), [("cholesky", 0), ("eigh", 12), ("qr", 12)])
+@pytest.mark.parametrize("shape", [(), (3,), (5, 103), (40, 40)], ids=str)
+def test_the_kernel_zeroes_the_items_that_the_formula_does(kernel_backend, kernels, dtype, shape):
+    """One entry makes an item busy, wherever it lies. A negative zero does not."""
+    kind, device = getattr(torch, dtype), kernel_backend.device
+    x = torch.full((2, 4, 23, 23), torch.nan, dtype=kind, device=device)
+    x[..., 1:, :] = torch.tensor(gaussian((2, 4, 22, 23), dtype))
+    first = -torch.zeros(8, torch.Size(shape).numel(), dtype=kind, device=device)
+    second = torch.zeros(8, 2, dtype=kind.to_real(), device=device)
+    tiny = torch.finfo(kind).tiny * torch.finfo(kind).eps
+    first[1, 0], first[2, -1], first[4, -1] = -tiny, 1j if kind.is_complex else 1, torch.nan
+    second[6, 1] = 2**31 * tiny  # In double precision, the sign of a word that has none.
+    changes = [first.reshape(2, 4, *shape), second.reshape(2, 4, 2)]
+    got = KernelNamespace(torch).zero_idle(x, changes, 2)
+    assert "zero_idle" in kernels
+    busy = torch.tensor([[0, 1, 1, 0], [1, 0, 1, 0]], dtype=torch.bool, device=device)
+    expected = x.where(busy[..., None, None], 0)
+    for each in got, NAMESPACE.zero_idle(x, changes, 2):
+        torch.testing.assert_close(each, expected, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize(("name", "most"), [("cholesky", 0), ("eigh", 7), ("qr", 7)])
 def test_it_dispatches_few_operators(emulator, name, most):
     """On a GPU their host time exceeds the kernels'."""
     a = gradient_operands(2, 4, "float32")[0].requires_grad_()
