@@ -16,8 +16,8 @@ from jaxlinalg._ops import lu as factorization
 from jaxlinalg._ops.cholesky import CHOLESKY_EX
 from jaxlinalg._ops.common import PRECISION, Precision
 from jaxlinalg._ops.eigh import EIGH_EX, EIGVALSH, turns_phase
-from jaxlinalg._ops.generalized import mirror
 from jaxlinalg._ops.least_squares import LSTSQ, LSTSQ_AS_PINV, PINV, PINV_ATOL, least_squares
+from jaxlinalg._ops.mirror import mirror
 from jaxlinalg._ops.qr import GEQRF, HOUSEHOLDER_PRODUCT, QR
 from jaxlinalg._ops.svd import SVD_EX, SVDVALS
 from jaxlinalg._torch import aten_lu, aten_svd, internals, operators  # noqa: F401
