@@ -21,6 +21,7 @@ void define(nb::module_& module) {
       nb::arg("preferred_route"), nb::arg("multiprocessors"), nb::arg("cooperative_launches"),
       nb::call_guard<nb::gil_scoped_release>());
   module.def("block_barriers", emulator::block_barriers);
+  module.def("launches", emulator::launches);
 }
 
 }  // namespace jaxlinalg::bindings::backend

@@ -86,7 +86,7 @@ class BlockPacker {
   JAXLINALG_INLINE static int place() { return threadIdx.x % kWarpgroup; }
 
   JAXLINALG_INLINE void pack_vectors(Gram& gram) const {
-    const int tiles = p_.packed.tiles - PackedBlocks::top_tile(block_);
+    const int tiles = p_.packed.tiles - block_ * PackedBlocks::kStep;
     Tile* const packed = p_.packed.vectors(matrix_, block_);
     Run x;
     load(x, group_ * kRun);

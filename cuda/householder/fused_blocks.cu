@@ -46,7 +46,7 @@ bool FusedBlocks::suit(std::int64_t cols) const {
 
   const auto& [packing, strip, products] = device.tuning->fused;
   const PackedBlocks packed = PackedBlocks::of(*this);
-  const double blocks = packed.blocks, tiles = blocks * (packed.tiles - blocks + 1);
+  const double blocks = packed.blocks, tiles = packed.tiles_before(packed.blocks);
   const double each = 1.0 / device.multiprocessors;
   const double to_pack =
       larger<double>(packing.fixed + packing.tile * packed.tiles,

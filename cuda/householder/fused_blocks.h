@@ -15,7 +15,7 @@ struct FusedBlocks {
   Matrices<float> memory;  // aligned scratch, of `batch_stride` entries for each matrix
   int bound;               // No column that they multiply is longer than 2^bound.
 
-  // A longer sum would have more roundings than a product allows itself.
+  // A longer sum would have over 64 roundings, which equal terms bias too much.
   static constexpr int kMostRows = 2048;
 
   // Whether they can multiply `cols` columns on the current device, and sooner than products.

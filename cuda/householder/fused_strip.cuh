@@ -64,6 +64,9 @@ class FusedStrip {
   using Fragment = Tile::Words[2];  // 16 terms of a left factor, the high parts first
   using SplitWeights = Fragment[Tile::kCols / 16];
 
+  // As an exponent. A weight is at most twice its column's length, which float16 then holds.
+  static constexpr int kLongestColumn = 14;
+
   JAXLINALG_INLINE static void produce(const FusedProduct& p, Shared& shared) {
     Ring ring(shared.barriers);
     const auto send = [&](const void* source, int bytes, const float* tau = nullptr) {
@@ -78,7 +81,7 @@ class FusedStrip {
       for (int block = p.packed.blocks - 1; block >= 0; --block) {
         const Tile* const v = p.packed.vectors(strip / p.strips, block);
         const PackedTriangle& t = p.packed.triangle(strip / p.strips, block);
-        const int tiles = p.packed.tiles - PackedBlocks::top_tile(block);
+        const int tiles = p.packed.tiles - block * PackedBlocks::kStep;
 #pragma unroll 1
         for (int i = 0; i < tiles; ++i) send(v + i, kParts * sizeof(Tile::Part));
         send(t.squares, 2 * sizeof(Square), t.tau);
@@ -97,7 +100,7 @@ class FusedStrip {
       const int left = strip % p.strips * kCols + warp * Cache::kCols;
       const Cache cache(shared.columns[warp], &p.c(strip / p.strips, 0, left), p.c.stride, p.rows,
                         p.cols - left);
-      int top = PackedBlocks::top_tile(p.packed.blocks - 1);
+      int top = (p.packed.blocks - 1) * PackedBlocks::kStep;
 #pragma unroll 1
       for (int tile = top; tile < top + Cache::kSlots; ++tile) {
         // Slots that the last block leaves free get the tiles of those before it.
@@ -106,8 +109,8 @@ class FusedStrip {
         Cache::end_step();
       }
 #pragma unroll 1
-      for (; top >= 0; top -= PackedBlocks::top_tile(1)) {
-        const Scale<float> scale{14 - p.bound};
+      for (; top >= 0; top -= PackedBlocks::kStep) {
+        const Scale<float> scale{kLongestColumn - p.bound};
         Weights w = {};
         project(w, cache, top, end, scale.factor(), shared, ring);
         SplitWeights y;
@@ -186,7 +189,8 @@ class FusedStrip {
     add_sums(sums, runs[0]);
   }
 
-  // Starts the product with the columns of `right` from `first`, as rows.
+  // Starts the product with the columns of `right` from `first`, as rows. Single products
+  // need no runs, and go on with the sum.
   template <int kUsed, class Right>
   JAXLINALG_INLINE static void start_run(Cache::Group (&sums)[Tile::kRows / 8],
                                          const Fragment* left, const Right& right, int first) {
@@ -198,8 +202,9 @@ class FusedStrip {
   // C^T += alpha y V^T
   JAXLINALG_INLINE static void update(const SplitWeights& y, const Cache& cache, int top, int end,
                                       float alpha, const Shared& shared, Ring& ring) {
+    static_assert(Tile::kCols == 4 * Tile::kRun);
     constexpr int kRuns = kParts == 2 ? Tile::kCols / Tile::kRun : 1;
-    const int next_top = larger(0, top - PackedBlocks::top_tile(1));
+    const int next_top = larger(0, top - PackedBlocks::kStep);
 #pragma unroll 1
     for (int tile = end - 1; tile >= top; --tile) {
       const Tile& v = shared.stages[ring.acquire()].tile;
@@ -239,7 +244,7 @@ class FusedStrip {
     }
   }
 
-  // Adds a run of the product of four fragments and a tile.
+  // Adds a run of the product of four fragments and a tile. Single products go straight to `sums`.
   template <class Meanwhile>
   JAXLINALG_INLINE static void add_run(Weights& sums, const Fragment* left, const Tile& right,
                                        int top, Meanwhile meanwhile) {

@@ -12,7 +12,7 @@ namespace jaxlinalg::cuda::householder {
 template <int kCols_>
 struct Packed {
   static constexpr int kRows = 64, kCols = kCols_;
-  // The tensor cores truncate, so they sum only so many terms, from zero.
+  // The tensor cores truncate, so for float32 accuracy they sum only so many terms, from zero.
   static constexpr int kRun = 32;
   using Words = Vector<unsigned, 4>;
   using Part = Words[kCols / 8][kRows / 8][8];
@@ -70,14 +70,18 @@ struct PackedBlocks {
   // No entry of V exceeds 1, and none of T or G exceeds 4.
   static constexpr float kVectorUnit = 1 << 14, kTriangleUnit = 1 << 13;
 
+  static constexpr int kStep = PackedTile::kCols / PackedTile::kRows;
+
   Matrices<float> memory;
-  int blocks, tiles;  // The first block has that many, and each later one two fewer.
+  int blocks, tiles;  // The first block has that many, and each later one kStep fewer.
 
   static PackedBlocks of(const FusedBlocks& q) {
     return {q.memory, ceil_div(q.count, PackedTile::kCols), ceil_div(q.rows, PackedTile::kRows)};
   }
 
-  __host__ __device__ static constexpr int top_tile(int block) { return 2 * block; }
+  __host__ __device__ int tiles_before(int block) const {
+    return block * tiles - kStep * block * (block - 1) / 2;
+  }
 
   bool fit() const { return bytes_before(blocks) <= memory.batch_stride * sizeof(float); }
 
@@ -93,7 +97,7 @@ struct PackedBlocks {
 
  private:
   __host__ __device__ unsigned bytes_before(int block) const {
-    return blocks * sizeof(PackedTriangle) + block * (tiles - block + 1) * sizeof(PackedTile);
+    return blocks * sizeof(PackedTriangle) + tiles_before(block) * sizeof(PackedTile);
   }
 };
 

@@ -128,12 +128,12 @@ struct Combination {
     return {root, entry.z, own, entry.dropped() ? place : entry.start, place};
   }
 
-  // The coefficient of a root's eigenvector. Any other has none beyond the places from `start` to
-  // `place`.
+  // The coefficient of a root's eigenvector.
   JAXLINALG_INLINE R secular(const Source<R>& source) const {
     return source.weight * quick_reciprocal(root.template distance_to<kOf>(source.pole));
   }
 
+  // Without a root, it is zero but for the places from `start` to `place`.
   JAXLINALG_INLINE R coefficient(const Source<R>& source, int source_place) const {
     const R of_root = secular(source);
     const R rotated = within(source_place - start, place - start) ? source.z * z : 0;

@@ -128,7 +128,7 @@ struct MergeTask {
 };
 
 // `sorted_place` for a long span, which begins with a pack. An equal value counts if it comes
-// earlier, so earlier packs are compared with the next number up.
+// earlier, so earlier packs are compared with the next number up, which may be subnormal.
 template <int kLanes, class R>
 JAXLINALG_INLINE int sorted_place_by_packs(const R* d, int index, int begin, int end, R& largest) {
   constexpr int kPack = Pack<R>::kSize;

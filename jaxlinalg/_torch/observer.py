@@ -55,9 +55,6 @@ def observer(operands: Sequence[Tensor]) -> Literal["dispatcher", "autograd"] | 
 
 def are_plain(operands: Sequence[Tensor]) -> bool:
     """Whether a kernel that is no operator may take them."""
-    if observer(operands) is not None:
-        return False
-    for x in operands:
-        if x.layout != strided or is_transformed(x) or is_functional(x) or is_zero(x):
-            return False
-    return True
+    return observer(operands) is None and not any(
+        x.layout != strided or lacks_memory(x) for x in operands
+    )

@@ -8,6 +8,7 @@
 #include <ucontext.h>
 
 #include <deque>
+#include <map>
 #include <mutex>
 #include <span>
 #include <stdexcept>
@@ -92,6 +93,7 @@ struct Machine {
   bool awaited_earlier_kernels = false;
   Barrier news, cluster_barrier;
   std::uint64_t block_barriers = 0;
+  std::map<std::string_view, std::uint64_t> launches;
 } machine;
 
 Fiber& current() { return machine.active->fibers[cuda::threadIdx.x]; }
@@ -213,8 +215,9 @@ void configure(bool reverse_order, int capability, std::size_t shared_bytes,
   machine.device.cooperative_launches = cooperative_launches;
 }
 
-void run_grid(const cuda::Grid& grid, const std::function<void()>& kernel) {
+void run_grid(const char* name, const cuda::Grid& grid, const std::function<void()>& kernel) {
   const std::lock_guard lock(machine.mutex);
+  ++machine.launches[name];
   cuda::require_shared_memory(machine.device, grid.shared_bytes);
   const bool together = grid.start == cuda::Start::kCooperative;
   const int room = machine.device.cooperative_launches
@@ -254,6 +257,13 @@ char* shared_memory_of(int block) {
 void sync_cluster() { arrive_and_wait(machine.cluster_barrier, machine.cluster * machine.threads); }
 
 std::uint64_t block_barriers() { return machine.block_barriers; }
+
+std::uint64_t launches(const std::string& part) {
+  std::uint64_t count = 0;
+  for (const auto& [name, times] : machine.launches)
+    count += name.find(part) != name.npos ? times : 0;
+  return count;
+}
 
 bool sync_block_any(bool vote) {
   machine.block_barriers += cuda::threadIdx.x == 0;

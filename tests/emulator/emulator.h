@@ -17,4 +17,7 @@ void configure(bool reverse_order, int capability, std::size_t shared_bytes,
 // How many all blocks have passed so far. It measures a kernel's rounds, which a timer could not.
 std::uint64_t block_barriers();
 
+// How many there have been of kernels whose name, with its template arguments, contains `part`.
+std::uint64_t launches(const std::string& part);
+
 }  // namespace jaxlinalg::emulator

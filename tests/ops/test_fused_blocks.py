@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from torch.profiler import ProfilerActivity, profile
 
 from tests.support.checks import assert_no
 from tests.support.faults import plant
@@ -19,39 +18,39 @@ def filling(backend):
     return multiprocessors(backend.device) // (2 if backend.emulated else 1)
 
 
-def complaints(backend, form, shape, names=("random",)):
-    a = form.matrices(names, shape, "float32")
-    return repeated_complaints(backend, form, a, max(len(a), filling(backend)), names)
-
-
-@pytest.mark.parametrize("form", ["qr", "geqrf", "eigh", "svd"])
-def test_such_a_batch_takes_them(gpu, form):
-    if torch.cuda.get_device_capability() != (9, 0):
+@pytest.fixture
+def hopper(kernel_backend):
+    if not kernel_backend.emulated and torch.cuda.get_device_capability() != (9, 0):
         pytest.skip("needs Hopper")
-    a = torch.randn(filling(gpu), 384, 384, device="cuda")
-    with profile(activities=[ProfilerActivity.CUDA]) as run:
-        FORMS[form](a)
-        torch.cuda.synchronize()
-    assert any("reflect_by_blocks" in event.name for event in run.events())
+    return kernel_backend
+
+
+def assert_accurate(backend, form, a, names=("random",)):
+    with backend.expecting("reflect_by_blocks"):
+        assert_no(repeated_complaints(backend, form, a, max(len(a), filling(backend)), names))
+
+
+def assert_accurate_on(backend, form, shape, names=("random",)):
+    assert_accurate(backend, form, form.matrices(names, shape, "float32"), names)
 
 
 # The last block has one reflector; the rows are whole tiles; more tiles than a warp keeps; and
 # blocks before the last merge.
 @pytest.mark.parametrize("n", [258, 321, 388, 450])
-def test_back_transform(kernel_backend, n):
-    assert_no(complaints(kernel_backend, EIGH, (n, n)))
+def test_back_transform(hopper, n):
+    assert_accurate_on(hopper, EIGH, (n, n))
 
 
-def test_back_transform_of_singular_vectors(kernel_backend):
-    assert_no(complaints(kernel_backend, FORMS["svd"], (263, 263)))
+def test_back_transform_of_singular_vectors(hopper):
+    assert_accurate_on(hopper, FORMS["svd"], (263, 263))
 
 
-@pytest.mark.parametrize("n", [1027, 2049, 2050, 2400])
-def test_the_longest_reflectors_are_left_to_products(gpu, n):
+@pytest.mark.parametrize("n", [2049, 2050, 2400])
+def test_either_side_of_the_most_rows(gpu, n):
     assert_no(repeated_complaints(gpu, EIGH, EIGH.matrices(["random"], (n, n), "float32"), 14))
 
 
-def test_factorization_and_q(kernel_backend):
+def test_factorization_and_q(hopper):
     cases = [
         ("qr", (385, 385)),
         ("qr", (330, 530)),
@@ -59,31 +58,37 @@ def test_factorization_and_q(kernel_backend):
         ("qr_complete", (450, 420)),
         ("geqrf", (400, 402)),
     ]
-    for form, shape in sample(kernel_backend, cases, 2):
-        assert_no(complaints(kernel_backend, FORMS[form], shape))
+    for form, shape in sample(hopper, cases, 2):
+        assert_accurate_on(hopper, FORMS[form], shape)
 
 
-def test_every_family(kernel_backend):
-    names = sample(kernel_backend, QR.families, 2)
-    assert_no(complaints(kernel_backend, QR, (384, 384), names))
+def test_every_family(hopper):
+    names = sample(hopper, QR.families, 2)
+    assert_accurate_on(hopper, QR, (384, 384), names)
 
 
-@pytest.mark.parametrize("n", [384, 1024, 2048])
-def test_reflectors_whose_products_have_equal_terms(kernel_backend, n):
-    if kernel_backend.emulated and n > 384:
-        pytest.skip("too slow for the emulator")
-    a = np.tril(np.ones((1, n, n), np.float32))
-    assert_no(repeated_complaints(kernel_backend, QR, a, filling(kernel_backend)))
+def equal_terms(n):
+    return np.stack([np.tril(np.ones((n, n))), 0.7 * (np.minimum(*np.indices((n, n))) + 1)]).astype(
+        "f"
+    )
 
 
-def test_fast_precision(gpu):
-    assert_no(complaints(gpu, QR.fast, (1030, 1027), ["random", "columns_down", "singular"]))
+def test_reflectors_whose_products_have_equal_terms(hopper):
+    for n in [384] if hopper.emulated else [384, 1024, 2048]:
+        assert_accurate(hopper, QR, equal_terms(n), ["ones", "minimum"])
 
 
-def test_buffers_at_any_offset(kernel_backend):
-    operands = QR.random(filling(kernel_backend), (340, 340), "float32")
+def test_fast_precision(hopper):
+    assert_accurate(hopper, FORMS["geqrf"].fast, equal_terms(1024), ["ones", "minimum"])
+    if not hopper.emulated:
+        assert_accurate_on(hopper, QR.fast, (1030, 1027), ["random", "columns_down", "singular"])
+
+
+def test_buffers_at_any_offset(hopper):
+    operands = QR.random(filling(hopper), (340, 340), "float32")
     operands[0][1] = np.nan
-    assert_no(guarded_complaints(kernel_backend.device, QR, operands))
+    with hopper.expecting("reflect_by_blocks"):
+        assert_no(guarded_complaints(hopper.device, QR, operands))
 
 
 @pytest.mark.parametrize("form", [QR, EIGH], ids=str)

@@ -100,6 +100,18 @@ class Backend:
         """How many the emulator's blocks have passed so far."""
         return backends.load("cpu").block_barriers()
 
+    @contextlib.contextmanager
+    def expecting(self, kernel):
+        """Fails unless a kernel whose name contains this is launched meanwhile."""
+        if self.emulated:
+            before = backends.load("cpu").launches(kernel)
+            yield
+            assert backends.load("cpu").launches(kernel) > before, f"{kernel} did not run"
+            return
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as run:
+            yield
+        assert any(kernel in event.name for event in run.events()), f"{kernel} did not run"
+
     @property
     def frameworks(self):
         return ("torch", "jax") if self.device == "cuda" else ("torch", "jax", "numpy")

@@ -23,7 +23,7 @@ struct Index {
   unsigned x;
 };
 
-void run_grid(const cuda::Grid& grid, const std::function<void()>& kernel);
+void run_grid(const char* name, const cuda::Grid& grid, const std::function<void()>& kernel);
 void await_earlier_kernels();
 char* shared_memory();
 char* shared_memory_of(int block);  // of the caller's cluster
@@ -169,7 +169,7 @@ inline int lowest_set_bit(unsigned bits) { return bits == 0 ? -1 : std::countr_z
 
 template <auto kKernel, class Arguments>
 void launch(const Grid& grid, Stream, Arguments arguments) {
-  emulator::run_grid(grid, [&] { kKernel(arguments); });
+  emulator::run_grid(__PRETTY_FUNCTION__, grid, [&] { kKernel(arguments); });
 }
 
 }  // namespace jaxlinalg::cuda
