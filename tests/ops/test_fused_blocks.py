@@ -14,8 +14,8 @@ QR, EIGH = FORMS["qr"], FORMS["eigh"]
 
 
 def filling(backend):
-    """A batch that gives every multiprocessor the same number of strips."""
-    return multiprocessors(backend.device) // (2 if backend.emulated else 1)
+    """A batch that leaves no room for look-ahead."""
+    return multiprocessors(backend.device) - 1
 
 
 @pytest.fixture
