@@ -142,9 +142,6 @@ __device__ __forceinline__ std::uint64_t load_relaxed(const std::uint64_t* slot)
   return word;
 }
 
-// A value that a counter has had, perhaps not its latest (ld.global.cg).
-__device__ __forceinline__ int load_cg(const int* counter) { return __ldcg(counter); }
-
 __device__ __forceinline__ void atomic_max(int* largest, int value) { atomicMax(largest, value); }
 
 // To be called between two looks at a counter.

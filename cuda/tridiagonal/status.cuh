@@ -33,9 +33,8 @@ struct Measure {
   JAXLINALG_INLINE void operator()(const Run<kRows>& run) const {
     int largest = 0;
     input.map(run, [&](std::int64_t, auto entry) { largest = larger(largest, magnitude(entry)); });
-    if (largest == 0) return;  // Spares the runs above the diagonal the load below.
-    // Few threads find a new maximum, so the look saves nearly all atomic operations.
-    if (largest > load_cg(&status.size(run.matrix))) atomic_max(&status.size(run.matrix), largest);
+    if (largest == 0) return;  // as above the diagonal
+    atomic_max(&status.size(run.matrix), largest);
     if (!is_finite_magnitude<R>(largest)) atomic_max(&status.failed()(run.matrix, 0, 0), 1);
   }
 };

@@ -132,7 +132,6 @@ inline void store_relaxed(std::uint64_t* slot, std::uint64_t word) {
   emulator::bring_news();
 }
 
-inline int load_cg(const int* counter) { return *counter; }
 inline int load_acquire(const int* counter) { return *counter; }
 inline std::uint64_t load_relaxed(const std::uint64_t* slot) { return *slot; }
 inline void spin_pause() { emulator::wait_for_news(); }
