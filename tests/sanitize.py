@@ -3,7 +3,8 @@
     compute-sanitizer --tool memcheck --error-exitcode 1 python tests/sanitize.py
     compute-sanitizer --tool racecheck --error-exitcode 1 python tests/sanitize.py --up-to 2048
 
-Inputs are made and results checked on the CPU, so the only kernels launched are jaxlinalg's.
+Inputs are made and results checked on the CPU, so the only kernels launched are jaxlinalg's. Give
+racecheck no filter of kernels or launches: even one that matches nothing crashes it on a large QR.
 """
 
 import argparse
