@@ -53,17 +53,15 @@ class Rule:
         """`linear`, but an item whose changes are all zero gets zeros, even where it is NaN."""
         if self.witness is None:
             return linear(ns, saved, changes, options)
+        present = [x for x in changes if x is not None]
         if not ns.differentiated:
-            present, batch_rank = (
-                [x for x in changes if x is not None],
-                max([x.ndim for x in saved]) - 2,
-            )
+            batch_rank = max([x.ndim for x in saved]) - 2
             found = linear(ns, saved, changes, options)
-            return [None if x is None else ns.zero_idle(x, present, batch_rank) for x in found]
+            return _each(lambda x: ns.zero_idle(x, present, batch_rank), found)
 
         xp, witness = ns.xp, self.witness(ns, saved)
         # PyTorch takes no axes to mean all of them, so a scalar gets one.
-        arrays = [x[..., None] if x.ndim == witness.ndim else x for x in changes if x is not None]
+        arrays = [x[..., None] if x.ndim == witness.ndim else x for x in present]
         given = [(x, tuple(range(witness.ndim, x.ndim))) for x in arrays]
         witness, size = witness.real, sum(abs(x).sum(axes) for x, axes in given)
         idle = size == 0
