@@ -23,6 +23,7 @@ _STARTS = {
     "bidiagonalize": "reduction",
     "rotate_columns": "Jacobi",
     "solve_leaves": "divide and conquer",
+    "form_pencil": "tridiagonal problem",
     "ReportValues": "back-transform",
     "factor_panel": "factorization",
     "factor_wide_panel": "factorization",
@@ -41,7 +42,8 @@ Launches = Iterable[tuple[str, float]]
 
 
 def _short_name(kernel: str) -> str:
-    names = re.findall(r"cuda::(?:\w+::)?(\w+)", kernel) or [kernel]
+    names = re.findall(r"cuda::(?:\w+::)?(\w+)", kernel.replace("(anonymous namespace)::", ""))
+    names = names or [kernel]
     return str(names[1] if names[0] == "elementwise_kernel" else names[0])
 
 

@@ -14,7 +14,7 @@ function(jaxlinalg_add_kernels target suffix)
   endforeach()
   file(GLOB_RECURSE sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS ${kernels}/list/*.cu
        ${kernels}/eigh/half_panels.cu ${kernels}/householder/fused_blocks.cu ${kernels}/idle/*.cu
-       ${kernels}/nn/*.cu)
+       ${kernels}/nn/*.cu ${kernels}/tridiagonal/*.cu)
   if(JAXLINALG_EMULATOR)  # a development build
     list(APPEND sources tests/product/launchers.cu)
   endif()

@@ -23,6 +23,7 @@ from tests.support.forms import DTYPES, FORMS, PLAIN_FORMS
 from tests.support.large import large_routes
 from tests.support.shapes import Routes
 from tests.support.smooth import cholesky_gradient, gradient_operands
+from tests.support.tridiagonals import hard_tridiagonals
 
 
 def cases(form, dtype, device, full):
@@ -56,6 +57,14 @@ def conditioning(dtype, device):
         yield not qr.complaints([a], [x.cpu().numpy() for x in qr(torch.from_numpy(a).to(device))])
 
 
+def close_eigenvalues(dtype, device):
+    """Launch eigh on tridiagonal matrices that split, or need the twisted solver's second try."""
+    eigh = FORMS["eigh"]
+    print(f"close eigenvalues {dtype}", end=" ", flush=True)
+    a = np.stack(list(hard_tridiagonals(290, dtype, np.random.default_rng(0)).values()))
+    yield not eigh.complaints([a], [x.cpu().numpy() for x in eigh(torch.from_numpy(a).to(device))])
+
+
 def launch(form, batch, shape, dtype, device):
     """Run on copies of a sound matrix, and a failing one. Say whether all went as it should."""
     operands = [np.repeat(x, batch, axis=0) for x in form.random(1, shape, dtype)]
@@ -70,7 +79,7 @@ def main(argv=None):
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    others = {"pullbacks": pullbacks, "conditioning": conditioning}
+    others = {"pullbacks": pullbacks, "conditioning": conditioning, "close": close_eigenvalues}
     parser.add_argument(
         "--forms", nargs="+", choices=[*FORMS, *others], default=[*map(str, PLAIN_FORMS), *others]
     )

@@ -1,4 +1,5 @@
-// eigh at any size: reduction, divide and conquer, and the back-transform by blocks of reflectors.
+// eigh at any size: reduction, the tridiagonal problem, and the back-transform by blocks of
+// reflectors.
 //
 // precision="fast" changes only the reduction. Single products after it would save under 3%, and
 // break the bound on orthogonality.
@@ -58,7 +59,7 @@ class BlockedEigh {
       reduction_.run(status_.arrivals(), stream);
     }
 
-    phase.next("divide and conquer");
+    phase.next("tridiagonal problem");
     const auto vectors = Matrices<T>::compact(buffers.vectors, n_, n_);
     const tridiagonal::Reflectors<T> q{reduction_.a, reduction_.tau, kBand};
     solver_.solve(q, buffers.values, vectors, buffers.info, stream);

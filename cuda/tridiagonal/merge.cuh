@@ -6,6 +6,7 @@
 
 #include "cuda/common/scaling.cuh"
 #include "cuda/tridiagonal/secular.cuh"
+#include "cuda/tridiagonal/sorting.cuh"
 
 namespace jaxlinalg::cuda::tridiagonal {
 
@@ -13,22 +14,6 @@ namespace jaxlinalg::cuda::tridiagonal {
 struct Span {
   int begin, middle, end;
 };
-
-// Where d[index] goes when d[begin, end) is sorted. Raises `largest` to every magnitude there.
-template <int kLanes, class R>
-JAXLINALG_INLINE int sorted_place(const R* d, int index, int begin, int end, R& largest) {
-  const R value = begin < end ? d[index] : 0;
-  const int first = begin + threadIdx.x % kLanes;
-  const R* const own = d + first;
-  int before = 0;
-#pragma unroll 4
-  for (int i = 0; i < end - first; i += kLanes) {
-    before += (own[i] < value) | ((own[i] == value) & (i < index - first));
-    largest = std::fmax(largest, fabs(own[i]));
-  }
-  largest = lanes_max<kLanes>(largest);
-  return begin + lanes_sum<kLanes>(before);
-}
 
 // An eigenvalue of one of the halves, in sorted order. Deflation decides what becomes of it.
 //  - With a negligible z it is dropped: its eigenvector stays.

@@ -127,31 +127,6 @@ struct MergeTask {
   }
 };
 
-// `sorted_place` for a long span, which begins with a pack. An equal value counts if it comes
-// earlier, so earlier packs are compared with the next number up, which may be subnormal.
-template <int kLanes, class R>
-JAXLINALG_INLINE int sorted_place_by_packs(const R* d, int index, int begin, int end, R& largest) {
-  constexpr int kPack = Pack<R>::kSize;
-  static_assert(kPack <= kLanes);
-  const int lane = threadIdx.x % kLanes, first = begin + lane * kPack;
-  const int own = index / kPack * kPack, tail = end / kPack * kPack;
-  const R value = d[index], above = std::nextafter(value, R(INFINITY));
-  int before = own + lane < index && d[own + lane] == value;
-  const auto count = [&](R other, R limit) {
-    before += other < limit;
-    largest = std::fmax(largest, fabs(other));
-  };
-#pragma unroll 2
-  for (int i = 0; i < tail - first; i += kLanes * kPack) {
-    const Pack<R> pack = load_pack(d + first + i);
-#pragma unroll
-    for (const R other : pack.at) count(other, i < own - first ? above : value);
-  }
-  if (tail + lane < end) count(d[tail + lane], value);
-  largest = lanes_max<kLanes>(largest);
-  return begin + lanes_sum<kLanes>(before);
-}
-
 template <class R, Spectrum kOf, int kLanes>
 __global__ void __launch_bounds__(kMergeThreads) sort_halves(Level<R, kOf> level) {
   await_earlier_kernels();

@@ -1,4 +1,5 @@
-// What follows a reduction: divide and conquer, and the back-transform by blocks of reflectors.
+// What follows a reduction: the reduced matrix's own problem, and the back-transform by blocks of
+// reflectors.
 #pragma once
 
 #include "cuda/householder/block_reflector.cuh"
@@ -6,6 +7,7 @@
 #include "cuda/householder/strips.h"
 #include "cuda/tridiagonal/divide_and_conquer.cuh"
 #include "cuda/tridiagonal/status.cuh"
+#include "cuda/tridiagonal/twisted_solver.h"
 
 namespace jaxlinalg::cuda::tridiagonal {
 
@@ -20,6 +22,7 @@ template <class T, Spectrum kOf>
 class ReducedProblem {
   using R = Real<T>;
   static constexpr int kBlock = householder::kMostReflectors<T>;
+  static constexpr bool kMayTwist = Limits<R>::kSingle && !kSingular<kOf>;
 
  public:
   // `d` and `e` are as for DivideAndConquer.
@@ -28,7 +31,12 @@ class ReducedProblem {
       : batch_(batch),
         n_(n),
         status_(status),
+        borrowed_(allocator),
         solver_(batch, n, vectors, d, e, status.failed(), allocator) {
+    if constexpr (kMayTwist) {
+      twisted_ = {batch, n, vectors, d, e, status.failed(), borrowed_};
+      allocator.pass(borrowed_);
+    }
     if (!vectors) return;
     if (!RealScalar<T>) real_vectors_ = allocator.take<R>(n, n);
     gram_ = allocator.take<T>(kBlock, kBlock);
@@ -38,17 +46,17 @@ class ReducedProblem {
   // The values come in the input's scale. `vectors` and `info` may be null.
   void solve(const Reflectors<T>& q, void* values, Matrices<T> vectors, std::int32_t* info,
              Stream stream) const {
+    Matrices<R> sorted;
     if constexpr (RealScalar<T>) {
-      solver_.run(vectors, stream, [&](Matrices<T> lower) {
+      sorted = solve_reduced(vectors, stream, [&](Matrices<T> lower) {
         reflect(q, first_early(q.band), n_ - q.band, lower, n_ - solver_.middle(), stream);
       });
     } else {
-      solver_.run(real_vectors_, stream, [](Matrices<R>) {});
+      sorted = solve_reduced(real_vectors_, stream, [](Matrices<R>) {});
       if (vectors.data) elementwise(batch_, n_, n_, Copy<T, R>{real_vectors_, vectors}, stream);
     }
     elementwise(batch_, 1, n_,
-                ReportValues<R, kOf>{solver_.eigenvalues(), Matrices<R>::compact(values, 1, n_),
-                                     status_, info},
+                ReportValues<R, kOf>{sorted, Matrices<R>::compact(values, 1, n_), status_, info},
                 stream);
   }
 
@@ -60,6 +68,21 @@ class ReducedProblem {
  private:
   using Strips = householder::StripReflectors<T>;
 
+  bool twists() const { return kMayTwist && twisted_.suits(); }
+
+  // Returns the values.
+  template <class BeforeLastMerge>
+  Matrices<R> solve_reduced(Matrices<R> vectors, Stream stream, BeforeLastMerge before_last) const {
+    if constexpr (kMayTwist) {
+      if (twists()) {
+        twisted_.run(vectors, stream);
+        return twisted_.eigenvalues();
+      }
+    }
+    solver_.run(vectors, stream, before_last);
+    return solver_.eigenvalues();
+  }
+
   int first_of_strips(int band) const {
     return round_up(larger(0, n_ - band - Strips::most_rows(batch_, n_)), kBlock);
   }
@@ -68,8 +91,8 @@ class ReducedProblem {
   // does not pay to split the strips' launch for that.
   int first_early(int band) const {
     const int first = round_up(solver_.middle() - 1, kBlock);
-    return RealScalar<T> && band == 1 && first <= first_of_strips(band) ? smaller(first, n_ - band)
-                                                                        : n_ - band;
+    const bool pays = RealScalar<T> && band == 1 && !twists() && first <= first_of_strips(band);
+    return pays ? smaller(first, n_ - band) : n_ - band;
   }
 
   Matrices<T> scratch() const {
@@ -133,7 +156,9 @@ class ReducedProblem {
   const std::int64_t batch_;
   const int n_;
   const Status<R> status_;
+  BumpAllocator borrowed_;  // The two solvers share their memory.
   const DivideAndConquer<R, kOf> solver_;
+  TwistedSolver twisted_;
   Matrices<R> real_vectors_;
   Matrices<T> gram_, weights_;
 };

@@ -12,6 +12,7 @@ from tests.support.forms import FORMS
 from tests.support.guards import guarded_complaints
 from tests.support.large import repeated_complaints, sample
 from tests.support.shapes import SMALL
+from tests.support.tridiagonals import hard_tridiagonals
 
 EIGH, EIGVALSH = FORMS["eigh"], FORMS["eigvalsh"]
 each_form = pytest.mark.parametrize("form", cases_eigh.FORMS, ids=str)
@@ -37,23 +38,6 @@ def lapack_families(d):
         "even_tiny": dense["even"] * np.sqrt(float(limits.tiny)),
         "band": np.triu(d.noise(), -5),
     }
-
-
-def tridiagonal_families(d):
-    """What divide and conquer finds hard: nothing to deflate, nearly all, and steep grading."""
-    n, ones = d.rows, np.ones(d.rows - 1)
-    place, down = np.arange(n) % 21, np.geomspace(1, d.eps**4, n)
-    valley = np.maximum(down, down[::-1])
-    bands = {
-        "one_two_one": (np.full(n, 2.0), ones),
-        "wilkinson": (abs(np.arange(n) - n // 2), ones),
-        "glued_wilkinson": (abs(place - 10), np.where(place[1:] == 0, np.sqrt(d.eps), 1)),
-        "barely_glued": (abs(place - 10), np.where(place[1:] == 0, 10 * d.eps, 1)),
-        "graded_down": (down, down[1:]),
-        "graded_up": (down[::-1], down[:0:-1]),
-        "graded_valley": (valley, valley[1:]),
-    }
-    return {name: np.diag(main) + np.diag(below, -1) for name, (main, below) in bands.items()}
 
 
 def draw(families, n, dtype):
@@ -82,8 +66,8 @@ def test_lapacks_families(gpu, form, dtype):
 @pytest.mark.parametrize("form", [EIGH, EIGH.fast, EIGVALSH], ids=str)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_hard_tridiagonals(gpu, form, dtype):
-    names, a = draw(tridiagonal_families, 525, dtype)
-    assert_no(gpu.complaints(form, a, names))
+    families = hard_tridiagonals(525, dtype, np.random.default_rng(0))
+    assert_no(gpu.complaints(form, np.stack(list(families.values())), list(families)))
 
 
 @pytest.mark.parametrize("form", [EIGH, EIGH.fast], ids=str)
@@ -91,11 +75,11 @@ def test_beyond_a_thousand(gpu, form):
     assert_no(gpu.complaints(form, form.matrices(["random"], (1030, 1030), "float32")))
 
 
-@pytest.mark.parametrize("name", ["eigh", "svd"])
-def test_reflectors_below_the_last_tear_go_first(kernel_backend, name):
+@pytest.mark.parametrize(("name", "dtype"), [("eigh", "float64"), ("svd", "float32")])
+def test_reflectors_below_the_last_tear_go_first(kernel_backend, name, dtype):
     """At this order, a batch that fills the card applies those from 256 on to half the vectors."""
     form, batch = FORMS[name], 1 if kernel_backend.emulated else 40
-    a = form.matrices(["random"], (387, 387), "float32")
+    a = form.matrices(["random"], (387, 387), dtype)
     assert_no(repeated_complaints(kernel_backend, form, a, batch))
 
 
