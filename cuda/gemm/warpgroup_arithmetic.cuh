@@ -8,6 +8,7 @@
 // with the small products first.
 #pragma once
 
+#include "cuda/common/halves.cuh"
 #include "cuda/common/scaling.cuh"
 #include "cuda/gemm/warpgroup_operand.cuh"
 
@@ -105,7 +106,7 @@ struct WideHalves {
     for (int e = 0; e < 4; ++e) {
       Words words[kParts];
 #pragma unroll
-      for (int k = 0; k < 4; ++k) split(x[k].at[e] * scale, x[k + 4].at[e] * scale, words, k);
+      for (int k = 0; k < 4; ++k) split_pair<kParts>(x[k].at[e] * scale, x[k + 4].at[e] * scale, words, k);
 #pragma unroll
       for (int part = 0; part < kParts; ++part)
         panel.own(e, 4 * part + RawOperand<true>::own_top() / 8) = words[part];
@@ -118,7 +119,7 @@ struct WideHalves {
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       const Pack<float>& x = left[i / 2];
-      split(x.at[i % 2] * scale, x.at[i % 2 + 2] * scale, a[i / 4], i % 4);
+      split_pair<kParts>(x.at[i % 2] * scale, x.at[i % 2 + 2] * scale, a[i / 4], i % 4);
     }
 #pragma unroll
     for (int i = 0; i < 2 * kParts; ++i) fence_operand(a[i % 2][i / 2].at);
@@ -132,12 +133,6 @@ struct WideHalves {
     }
 #pragma unroll
     for (int i = 0; i < 2; ++i) wgmma_f16(sums, a[i][0].at, panel.terms(i), kParts == 2 || i > 0);
-  }
-
- private:
-  JAXLINALG_INLINE static void split(float first, float second, Words (&words)[kParts], int word) {
-#pragma unroll
-    for (Words& part : words) part.at[word] = take_halves(first, second);
   }
 };
 

@@ -4,6 +4,7 @@
 #include "cuda/common/mbarrier.cuh"
 #include "cuda/householder/block_triangle.cuh"
 #include "cuda/householder/packed_blocks.cuh"
+#include "cuda/householder/reflection.cuh"
 
 namespace jaxlinalg::cuda::householder {
 
@@ -68,11 +69,8 @@ class BlockPacker {
 
     JAXLINALG_INLINE Split(const float (&x)[kRows], float unit) {
 #pragma unroll
-      for (int i = 0; i < kRows; i += 2) {
-        float first = x[i] * unit, second = x[i + 1] * unit;
-#pragma unroll
-        for (Tile::Words& part : words[i / 8]) part.at[i / 2 % 4] = take_halves(first, second);
-      }
+      for (int i = 0; i < kRows; i += 2)
+        split_pair<2>(x[i] * unit, x[i + 1] * unit, words[i / 8], i / 2 % 4);
     }
 
     template <class Target>
@@ -93,7 +91,10 @@ class BlockPacker {
 #pragma unroll 1
     for (int tile = 0; tile < tiles; ++tile) {
       const int top = tile * Tile::kRows + group_ * kRun;
-      if (top < Tile::kCols) spell_out(x, top);
+      if (top < Tile::kCols) {
+#pragma unroll
+        for (int i = 0; i < kRun; ++i) x[i] = spelled_out(x[i], i, reflector_ - top, rows_ > 0);
+      }
       Tile& v = shared_.tiles[tile % 2];
       const Split<kRun> parts(x, PackedBlocks::kVectorUnit);
       parts.store(v, group_ * kRun, place());
@@ -118,13 +119,6 @@ class BlockPacker {
 #pragma unroll
       for (int i = 0; i < kRun; ++i, source += stride) x[i] = i < rows_ - top ? *source : 0;
     }
-  }
-
-  // The unit diagonal, and the zeros above it.
-  JAXLINALG_INLINE void spell_out(Run& x, int top) const {
-    const int diagonal = rows_ > 0 ? reflector_ - top : -1;
-#pragma unroll
-    for (int i = 0; i < kRun; ++i) x[i] = i > diagonal ? x[i] : i == diagonal ? 1 : 0;
   }
 
   JAXLINALG_INLINE void multiply(Gram& gram, const Tile& v) const {

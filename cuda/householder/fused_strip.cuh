@@ -264,9 +264,8 @@ class FusedStrip {
   JAXLINALG_INLINE static void split(Fragment& parts, const Cache::Group* groups, float scale) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      float first = groups[i / 2][i % 2 * 2] * scale, second = groups[i / 2][i % 2 * 2 + 1] * scale;
-#pragma unroll
-      for (int part = 0; part < kUsed; ++part) parts[part].at[i] = take_halves(first, second);
+      const float* const pair = groups[i / 2] + i % 2 * 2;
+      split_pair<kUsed>(pair[0] * scale, pair[1] * scale, parts, i);
     }
 #pragma unroll
     for (int part = 0; part < kUsed; ++part) fence_operand(parts[part].at);

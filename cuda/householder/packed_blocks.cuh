@@ -2,7 +2,7 @@
 // high and low float16 parts.
 #pragma once
 
-#include "cuda/common/mma.cuh"
+#include "cuda/common/halves.cuh"
 #include "cuda/common/wgmma.cuh"
 #include "cuda/householder/fused_blocks.h"
 #include "cuda/householder/panels.h"

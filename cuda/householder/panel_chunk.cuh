@@ -5,6 +5,7 @@
 #pragma once
 
 #include "cuda/gemm/arithmetic.cuh"
+#include "cuda/householder/reflection.cuh"
 #include "cuda/householder/strips.h"
 
 namespace jaxlinalg::cuda::householder {
@@ -40,11 +41,6 @@ struct PanelChunk {
   // Tile j of the reflectors, for product d.
   JAXLINALG_INLINE static Prepared tile(const Pack<T> (&rows)[4], int j, int d) {
     return prepare(kUnit, [&](int e) { return rows[d * kPack + e].at[j]; });
-  }
-
-  // An entry of the compact form as one of V.
-  JAXLINALG_INLINE static T spelled_out(T entry, int row, int col, int count) {
-    return select(row > col, entry, from_real<T>(row == col && col < count));
   }
 };
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/gemm/arithmetic.cuh"
+#include "cuda/householder/reflection.cuh"
 #include "cuda/householder/window_reflectors.cuh"
 
 namespace jaxlinalg::cuda::householder {
@@ -221,11 +222,6 @@ struct PanelSlice {
         }
       }
     }
-  }
-
-  // An entry of the compact form as one of V. Rows count from the first pivot.
-  JAXLINALG_INLINE static T spelled_out(T entry, int row, int j) {
-    return select(row > j, entry, from_real<T>(row == j));
   }
 
   // Calls visit(i, e, column) for entry e of each of the lane's rows i.

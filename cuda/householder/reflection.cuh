@@ -5,6 +5,12 @@
 
 namespace jaxlinalg::cuda::householder {
 
+// An entry of the compact form as one of V. A column that is not `present` has no unit diagonal.
+template <class T>
+JAXLINALG_INLINE T spelled_out(T entry, int row, int col, bool present = true) {
+  return select(row > col, entry, from_real<T>(row == col && present));
+}
+
 // With v = (1, to_vector * tail), (I - tau v v^H)^H takes (alpha, tail) to (beta, 0). The column
 // must be scaled so that its squares are finite, and a tail whose squares underflow is negligible.
 template <class T>

@@ -250,7 +250,7 @@ class Strip {
         Pack<T> pack = load_pack(lines()[row] + col);
 #pragma unroll
         for (int e = 0; e < kPack; ++e)
-          pack.at[e] = Chunk::spelled_out(pack.at[e], row, first + col + e, p_.count);
+          pack.at[e] = spelled_out(pack.at[e], row, first + col + e, first + col + e < p_.count);
         store_pack(lines()[row] + col, pack);
       }
     }

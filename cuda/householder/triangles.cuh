@@ -84,8 +84,8 @@ class TriangleFormer {
 #pragma unroll
         for (int i = 0; i < 4 * kPack && start == 0; ++i) {
           T& entry = rows[c][i / kPack].at[i % kPack];
-          entry = Chunk::spelled_out(entry, c * kChunkRows + Chunk::row(i / kPack),
-                                     Chunk::group() * kPack + i % kPack, count_);
+          const int col = Chunk::group() * kPack + i % kPack;
+          entry = spelled_out(entry, c * kChunkRows + Chunk::row(i / kPack), col, col < count_);
         }
 #pragma unroll
         for (int d = 0; d < Chunk::kDeep; ++d) {

@@ -19,7 +19,7 @@ from jaxlinalg._core.description import Operation, Options
 from jaxlinalg._core.namespace import Arrays
 from jaxlinalg._torch import internals
 from jaxlinalg._torch.eager import run
-from jaxlinalg._torch.idle import KernelNamespace
+from jaxlinalg._torch.idle import DirectKernelNamespace, KernelNamespace
 from jaxlinalg._torch.namespace import NAMESPACE, DirectNamespace, products_are_rounded
 from jaxlinalg._torch.observer import are_plain
 from jaxlinalg._torch.vectorized import on_whole_batch
@@ -31,9 +31,9 @@ _DUAL_LEVEL = 0
 # For a backward pass that will not be differentiated: by whether it is direct, and has pullbacks.
 _FINAL = {
     (False, False): NAMESPACE.final(),
-    (False, True): NAMESPACE.final(has_pullbacks=True),
+    (False, True): KernelNamespace(torch).final(has_pullbacks=True),
     (True, False): DirectNamespace(torch).final(),
-    (True, True): KernelNamespace(torch).final(has_pullbacks=True),
+    (True, True): DirectKernelNamespace(torch).final(has_pullbacks=True),
 }
 
 

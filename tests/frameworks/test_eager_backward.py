@@ -76,6 +76,13 @@ def test_the_kernel_zeroes_the_items_that_the_formula_does(kernel_backend, kerne
         torch.testing.assert_close(each, expected, rtol=0, atol=0, equal_nan=True)
 
 
+def test_the_kernel_serves_while_products_are_rounded(kernel_backend, kernels):
+    a = gradient_operands(2, 4, "float32", kernel_backend.device)[0].requires_grad_()
+    with torch.autocast(kernel_backend.device), torch.autograd.set_multithreading_enabled(False):
+        jaxlinalg.qr(a)[0].sum().backward()
+    assert "zero_idle" in kernels
+
+
 @pytest.mark.parametrize(("name", "most"), [("cholesky", 0), ("eigh", 7), ("qr", 7)])
 def test_it_dispatches_few_operators(emulator, name, most):
     """On a GPU their host time exceeds the kernels'."""

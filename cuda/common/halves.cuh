@@ -1,0 +1,16 @@
+// Float32 as a sum of float16 parts, for the tensor cores.
+#pragma once
+
+#include "cuda/common/mma.cuh"
+#include "cuda/common/scalar.cuh"
+
+namespace jaxlinalg::cuda {
+
+// Two numbers go into one word of each part, the high part first.
+template <int kParts, class Words>
+JAXLINALG_INLINE void split_pair(float first, float second, Words* parts, int word) {
+#pragma unroll
+  for (int part = 0; part < kParts; ++part) parts[part].at[word] = take_halves(first, second);
+}
+
+}  // namespace jaxlinalg::cuda
