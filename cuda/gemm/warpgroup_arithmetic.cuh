@@ -106,7 +106,8 @@ struct WideHalves {
     for (int e = 0; e < 4; ++e) {
       Words words[kParts];
 #pragma unroll
-      for (int k = 0; k < 4; ++k) split_pair<kParts>(x[k].at[e] * scale, x[k + 4].at[e] * scale, words, k);
+      for (int k = 0; k < 4; ++k)
+        split_pair<kParts>(x[k].at[e] * scale, x[k + 4].at[e] * scale, words, k);
 #pragma unroll
       for (int part = 0; part < kParts; ++part)
         panel.own(e, 4 * part + RawOperand<true>::own_top() / 8) = words[part];

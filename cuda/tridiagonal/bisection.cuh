@@ -75,8 +75,6 @@ class Bisection {
     return x;
   }
 
-  JAXLINALG_INLINE bool has_isolated() const { return bracket_.isolates(); }
-
  private:
   using Sample = SturmSample<W>;
 

@@ -1,10 +1,12 @@
 // Splits and scales a tridiagonal matrix, and makes its pencil. A block has a matrix, and a thread
 // a chunk of rows.
 //
-// The entries are perturbed by less than their rounding, which parts equal eigenvalues (Dhillon,
-// Parlett and Voemel, "Glued matrices and the MRRR algorithm").
+// Each row is perturbed by less than the rounding of its largest entry, which parts equal
+// eigenvalues (Dhillon, Parlett and Voemel, "Glued matrices and the MRRR algorithm"). The whole
+// matrix seeds that, so no tuning of an entry can undo it.
 #pragma once
 
+#include "cuda/common/lanes.cuh"
 #include "cuda/tridiagonal/pencil.cuh"
 
 namespace jaxlinalg::cuda::tridiagonal {
@@ -17,6 +19,7 @@ class PencilFormer {
     double growth[kMostChunks];       // of W over each chunk
     Joint cuts[kMostChunks];          // between segments
     int sizes[kMostChunks * kChunk];  // of each segment, at its first row
+    unsigned hashes[kMostChunks / kWarp];
   };
 
   JAXLINALG_INLINE explicit PencilFormer(const TwistedTask& p)
@@ -30,7 +33,9 @@ class PencilFormer {
 
   JAXLINALG_INLINE void run() {
     cut_into_segments();
+    hash_entries();
     sync_block();
+    for (int warp = 0; warp * kWarp < blockDim.x; ++warp) seed_ += shared().hashes[warp];
     const int segment = Unreduced::around(first_, shared().cuts).begin;
     measure_segments(segment);
     sync_block();
@@ -61,6 +66,19 @@ class PencilFormer {
       shared().sizes[first_ + i] = 0;
     }
     shared().cuts[threadIdx.x].ends = cuts_;
+  }
+
+  JAXLINALG_INLINE static unsigned mixed(unsigned bits) {
+    return (bits ^ bits >> 15) * 0x9e3779b1u;
+  }
+
+  JAXLINALG_INLINE void hash_entries() const {
+    unsigned hash = threadIdx.x + 1;
+#pragma unroll
+    for (int i = 0; i < kChunk; ++i)
+      hash = mixed(mixed(hash + high_word(d_[i])) + high_word(e_[i + 1]));
+    hash = lanes_sum<kWarp>(mixed(hash));
+    if (threadIdx.x % kWarp == 0) shared().hashes[threadIdx.x / kWarp] = hash;
   }
 
   JAXLINALG_INLINE void measure_segments(int segment) const {
@@ -98,11 +116,8 @@ class PencilFormer {
   }
 
   // By up to 2^-26 of `size`, as if at random.
-  JAXLINALG_INLINE static double perturbed(double entry, double size, unsigned place) {
-    unsigned bits = place + 1;
-#pragma unroll
-    for (int round = 0; round < 3; ++round) bits = (bits ^ bits >> 15) * 0x9e3779b1u;
-    return fma(static_cast<int>(bits) * 0x1p-57, size, entry);
+  JAXLINALG_INLINE double perturbed(double entry, double size, unsigned place) const {
+    return fma(static_cast<int>(mixed(mixed(mixed(seed_ + place)))) * 0x1p-57, size, entry);
   }
 
   // W starts every chunk near 1, which leaves a power of two between chunks in K.
@@ -128,7 +143,7 @@ class PencilFormer {
   const TwistedTask& p_;
   const int matrix_, first_;
   float d_[kChunk + 1], e_[kChunk + 2];  // e_[i] lies before row i.
-  unsigned cuts_ = 0;
+  unsigned cuts_ = 0, seed_ = 0;
 };
 
 template <class Work>

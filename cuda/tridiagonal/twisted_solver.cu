@@ -13,7 +13,7 @@ constexpr int kThreads = 128;
 // The caller's eigenvalue, of the `each` that a block has.
 struct Own {
   std::int64_t matrix;
-  int place, index;  // Beyond n, the second is the last that there is.
+  int place, index;  // Beyond n, `index` is that of the last one.
   bool present;
 
   JAXLINALG_INLINE Own(const TwistedTask& p, unsigned each, int within_block) {
@@ -79,48 +79,58 @@ __global__ void __launch_bounds__(kThreads, 4) twist_vectors(TwistedTask p) {
       .write(own[p.vectors] + own.index, p.vectors.stride, own.present ? p.n : 0);
 }
 
-// Beyond this gap, vectors from double are orthogonal to within about kMostSkew.
+// Eigenvalues are close below this gap. Beyond it, the product of two vectors from double is at
+// most about 30 of float32's eps, and mostly under one.
 constexpr double kLeastGap = 0x1p-35;
-constexpr float kMostSkew = 32 * Limits<float>::kEpsilon;
+constexpr double kResolved = 0x1p-46;  // Beyond this one, their order in double is certain.
 
-// From the eigenvalue before, which is far if it belongs to another block.
+// From the eigenvalue before, which is far if it belongs to another block. A large one's gap counts
+// for less, as its rounding is coarser.
 JAXLINALG_INLINE double gap_before(const TwistedTask& p, const Own& own, int i) {
   if (!within(i - 1, p.n - 1)) return 1;
-  const double gap = own[p.roots][i] - own[p.roots][i - 1];
+  const double root = own[p.roots][i];
+  const double gap =
+      (root - own[p.roots][i - 1]) * estimate_reciprocal(larger(1.0, 2 * fabs(root)));
   return own[p.joints][(i - 1) / kChunk].ends >> (i - 1) % kChunk & 1 ? 1 : gap;
 }
 
 constexpr int kCheckingWarps = 8;
 
-// Closer ones mostly are too, where they lie in different rows or in rows of small entries. A lane
-// takes the products of a vector with those after it, and the warps share out the rows.
+// Close values' vectors are mostly orthogonal too, where they lie in different rows or in rows of
+// small entries. A lane takes the products of a vector with those after it, and the warps share out
+// the rows. After the second try, only values that double did not resolve can be at fault.
+template <bool kSecondTry>
 __global__ void __launch_bounds__(kCheckingWarps* kWarp) check_close_vectors(TwistedTask p) {
   await_earlier_kernels();
   const int lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
   const Own own(p, kWarp, lane);
   auto& parts = *reinterpret_cast<float (*)[kCheckingWarps][kWarp]>(shared_memory());
-  if (*own[p.failed]) return;
+  if (kSecondTry ? !*own[p.skewed] : *own[p.failed]) return;
   constexpr int kFarthest = 32;
+  constexpr float kMostSkew = 24 * Limits<float>::kEpsilon;
   double gap = 0;
-  for (int other = own.place + 1;; ++other) {
+  float squares = 0;
+  for (int other = own.place + 1; other <= own.place + kFarthest; ++other) {
     gap += gap_before(p, own, other);
-    const bool close = gap < kLeastGap;
+    const bool close = gap < (kSecondTry ? kResolved : kLeastGap);
     if (!block_any(close)) return;
-    float product = 0;
+    double product = 0;
     if (close) {
       const int left = own[p.column_of][own.index], right = own[p.column_of][other];
 #pragma unroll 16
       for (int row = warp; row < p.n; row += kCheckingWarps)
-        product = fma(p.vectors(own.matrix, row, left), p.vectors(own.matrix, row, right), product);
+        product += p.vectors(own.matrix, row, left) * p.vectors(own.matrix, row, right);
     }
-    parts[warp][lane] = product;
+    parts[warp][lane] = static_cast<float>(product);
     sync_block();
-    if (warp_any(!(fabs(sum_over_warps(parts)) <= kMostSkew)) || other == own.place + kFarthest)
-      return atomic_max(own[p.skewed], 1);
+    squares = add_square(squares, sum_over_warps(parts));
+    if (warp_any(!(squares <= kMostSkew * kMostSkew)))
+      return atomic_max(own[kSecondTry ? p.failed : p.skewed], 1);
   }
+  if (!kSecondTry) atomic_max(own[p.skewed], 1);
 }
 
-// Otherwise all of them are found again.
+// The second try: finds all close values of a skewed matrix, and their vectors, in double-double.
 __global__ void __launch_bounds__(kThreads) twist_close_vectors(TwistedTask p) {
   await_earlier_kernels();
   const Own own(p, kThreads, threadIdx.x);
@@ -130,7 +140,6 @@ __global__ void __launch_bounds__(kThreads) twist_close_vectors(TwistedTask p) {
   const Pencil pencil(p, own.matrix);
   if (!warp_any(close)) return;
 
-  constexpr double kResolved = 0x1p-46;  // Eigenvalues that are closer share a bracket.
   int first = own.index, end = first + 1;
   while (gap(first) < kResolved) --first;
   while (gap(end) < kResolved) ++end;
@@ -140,7 +149,6 @@ __global__ void __launch_bounds__(kThreads) twist_close_vectors(TwistedTask p) {
       pencil, block, own.place,
       {{roots[first] - kResolved / 2}, {roots[end - 1] + kResolved / 2}, first, end});
   const DoubleDouble root = bisection.find({roots[own.index]}, close);
-  if (close && !bisection.has_isolated()) atomic_max(own[p.failed], 1);
   TwistedVector<DoubleDouble>(p, own.matrix, own.place, pencil, block, root)
       .write(own[p.vectors] + own[p.column_of][own.index], p.vectors.stride, close ? p.n : 0);
 }
@@ -189,8 +197,10 @@ void TwistedSolver::run(Matrices<float> eigenvectors, Stream stream) const {
   if (!eigenvectors.data) return;
   launch<twist_vectors>(grid(kThreads, pencil), stream, p);
   constexpr int kChecking = kCheckingWarps * kWarp;
-  launch<check_close_vectors>(grid(kWarp, kChecking * sizeof(float), kChecking), stream, p);
+  const Grid checking = grid(kWarp, kChecking * sizeof(float), kChecking);
+  launch<check_close_vectors<false>>(checking, stream, p);
   launch<twist_close_vectors>(grid(kThreads, pencil), stream, p);
+  launch<check_close_vectors<true>>(checking, stream, p);
 }
 
 }  // namespace jaxlinalg::cuda::tridiagonal

@@ -150,12 +150,17 @@ class TwistedVector {
   // Calls work(chunk, its two states, sweep), which must call sweep(visit) as for `descend`.
   template <class Work>
   JAXLINALG_INLINE void for_each_chunk(Work work) const {
+    constexpr int kAhead = 3;
     State down, next = checkpoint(0);
 #pragma unroll 1
     for (int chunk = 0; chunk < pencil_.chunks; ++chunk) {
       const State entering = down, up = next;
       const int link = pencil_.joints[chunk].link;
       next = checkpoint(smaller(chunk + 1, pencil_.chunks - 1));
+      if (const int later = chunk + kAhead; later < pencil_.chunks) {
+        prefetch(terms_ + later * slots_);
+        prefetch(exponents_ + later * slots_);
+      }
       work(chunk, entering, up, [&](auto visit) {
         with_starts(chunk, [&](auto starts) {
           descend<starts.value>(chunk * kChunk, down.terms, up.terms, visit);

@@ -35,7 +35,7 @@ def assert_nearly_exact(backend, a, names):
     values, vectors, _ = (x.astype("d") for x in backend.run(EIGH, a))
     skew = np.abs(vectors.mT @ vectors - np.eye(a.shape[-1])).max((1, 2))
     residual = np.linalg.norm(a @ vectors - vectors * values[:, None], axis=1).max(1)
-    good = (skew <= 48 * EPS) & (residual <= 2 * EPS * np.abs(values).max(1))
+    good = (skew <= 32 * EPS) & (residual <= 2 * EPS * np.abs(values).max(1))
     good &= (np.diff(values) >= 0).all(1)
     assert [name for name, passed in zip(names, good, strict=True) if not passed] == []
     return vectors
@@ -54,15 +54,24 @@ def test_a_batch_that_gives_each_lane_an_eigenvalue(twisting):
 
 
 def test_eigenvalues_that_double_cannot_tell_apart(twisting):
-    """Tunes a coupling until two values cross, whatever the solver has perturbed them by."""
+    """Equal wells lie far below their block's scale, and barely couple. It takes the second try."""
+    n = 161 if twisting.emulated else 1601
+    i = np.arange(1, n)
+    couplings = np.full(n - 1, 2.0**-25)
+    a = np.diag([1, *(i % 16 == 0) * 2.0**-23]) + np.diag(couplings, 1) + np.diag(couplings, -1)
+    assert_nearly_exact(twisting, a[None].astype("f"), ["wells"])
+
+
+def test_tuning_an_entry_does_not_undo_the_perturbation(twisting):
+    """Against a fixed one, bisection on a coupling would make two eigenvalues cross."""
     low, high = 2.0**-13, 2.0**-11
     a = np.zeros((1, SMALL + 1, SMALL + 1), "f")
-    for _ in range(25):
+    for _ in range(20):
         couplings = [(low + high) / 2, 2.0**-24, 2.0**-12]
         a[0, 14:18, 14:18] = np.diag([1, 0, 0, 1]) + np.diag(couplings, 1) + np.diag(couplings, -1)
         first, last = np.abs(assert_nearly_exact(twisting, a, ["crossing"])[0, [14, 17], -1])
         low, high = (low, couplings[0]) if first > last else (couplings[0], high)
-    assert min(first, last) > 0.05
+        assert min(first, last) < 0.01
 
 
 def test_a_diagonal_matrix_is_solved_exactly(twisting):
