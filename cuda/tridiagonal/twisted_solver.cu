@@ -79,8 +79,8 @@ __global__ void __launch_bounds__(kThreads, 4) twist_vectors(TwistedTask p) {
       .write(own[p.vectors] + own.index, p.vectors.stride, own.present ? p.n : 0);
 }
 
-// Eigenvalues are close below this gap. Beyond it, the product of two vectors from double is at
-// most about 30 of float32's eps, and mostly under one.
+// Eigenvalues are close below this gap. Beyond it, the product of two vectors from double is
+// mostly under float32's eps, and rarely some tens of it.
 constexpr double kLeastGap = 0x1p-35;
 constexpr double kResolved = 0x1p-46;  // Beyond this one, their order in double is certain.
 

@@ -40,6 +40,10 @@ def lapack_families(d):
     }
 
 
+def tridiagonal_families(d):
+    return hard_tridiagonals(d.rows, d.dtype, d.rng)
+
+
 def draw(families, n, dtype):
     """The names, and the Hermitian matrices that have the families' lower triangles."""
     drawn = families(Draw(np.random.default_rng(n), n, n, np.dtype(dtype)))
@@ -66,8 +70,8 @@ def test_lapacks_families(gpu, form, dtype):
 @pytest.mark.parametrize("form", [EIGH, EIGH.fast, EIGVALSH], ids=str)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_hard_tridiagonals(gpu, form, dtype):
-    families = hard_tridiagonals(525, dtype, np.random.default_rng(0))
-    assert_no(gpu.complaints(form, np.stack(list(families.values())), list(families)))
+    names, a = draw(tridiagonal_families, 525, dtype)
+    assert_no(gpu.complaints(form, a, names))
 
 
 @pytest.mark.parametrize("form", [EIGH, EIGH.fast], ids=str)
