@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/cholesky/pivot.cuh"
+#include "cuda/common/scaling.cuh"
 
 namespace jaxlinalg::cuda::cholesky {
 
@@ -30,7 +31,7 @@ struct alignas(16) PivotBlock {
   // `inverses` may be null.
   JAXLINALG_INLINE void factor_and_solve(T* row, R* inverses) const {
     T x[kSize];
-    // A subnormal pivot leaves NaN too, at first.
+    // A subnormal pivot leaves NaN too, or infinity, at first.
     if (!eliminate(row, x, inverses, [](R pivot) { return inverse_root(pivot); }))
       eliminate(row, x, inverses, [](R pivot) { return invert_pivot(pivot); });
     store_packs(row, x);
@@ -59,7 +60,7 @@ struct alignas(16) PivotBlock {
       x[col] = x[col] * inverses[col];
     }
     if (kept) store_packs(kept, inverses);
-    return inverses[kSize - 1] == inverses[kSize - 1];
+    return is_finite(inverses[kSize - 1]);
   }
 };
 
