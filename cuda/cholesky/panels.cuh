@@ -8,6 +8,8 @@
 #pragma once
 
 #include "cuda/cholesky/pivot.cuh"
+#include "cuda/common/lanes.cuh"
+#include "cuda/common/scaling.cuh"
 #include "cuda/common/team.cuh"
 #include "cuda/gemm/accumulator.cuh"
 
@@ -49,68 +51,92 @@ JAXLINALG_INLINE void update_rows(const L& l, int panel, int top, int begin, int
   });
 }
 
-// Factors the panel's first 32 rows, the diagonal block among them, with a row in each lane. It
-// goes by four columns, whose own square every lane factors for itself: no column waits for an
-// exchange.
-template <class T, class L>
-JAXLINALG_INLINE void factor_top_rows(const L& l, int panel, PanelState<T>& state) {
+// The panel's first 32 rows, the diagonal block among them, with a row in each lane.
+template <class T>
+class TopRows {
   using R = Real<T>;
-  constexpr int kFour = 4;
-  const int lane = threadIdx.x % kWarp, width = smaller(l.rows - panel, kPanel);
-  const bool present = panel + lane < l.rows;
-  T* const address = l.row(panel + lane) + panel;
-  const T* const block = l.valid_row(panel) + panel;
-  const int stride = static_cast<int>(l.valid_row(panel + 1) - l.valid_row(panel));
-  T x[kPanel / kFour][kFour];
-  R own_inverse = 1;
-#pragma unroll
-  for (int b = 0; b < kPanel / kFour; ++b) load_packs(x[b], address + b * kFour);
-#pragma unroll
-  for (int b = 0; b < kPanel / kFour; ++b) {
-    const int left = b * kFour;
-    if (left >= width) break;
-    const auto row = [&](int j) { return block + smaller(left + j, width - 1) * stride; };
-#pragma unroll
-    for (int j = 0; j < kFour; ++j) {
-      T coefficients[kPanel];
-      load_packs(coefficients, row(j), left);
-#pragma unroll
-      for (int k = 0; k < kPanel; ++k) {
-        if (k < left) x[b][j] = fma(-x[k / kFour][k % kFour], conj(coefficients[k]), x[b][j]);
-      }
+
+ public:
+  template <class L>
+  JAXLINALG_INLINE TopRows(const L& l, int panel)
+      : panel_(panel),
+        rows_(l.rows - panel),
+        own_(l.row(panel + lane()) + panel),
+        block_(l.valid_row(panel) + panel),
+        stride_(static_cast<int>(l.valid_row(panel + 1) - l.valid_row(panel))) {}
+
+  JAXLINALG_INLINE void factor(PanelState<T>& state) {
+    const auto plainly = [](R pivot) { return inverse_root(pivot); };
+    constexpr int kNarrow = 4;
+    rows_ <= kNarrow ? eliminate<kNarrow>(plainly) : eliminate<kPanel>(plainly);
+    // A pivot that is not positive and finite leaves NaN. At first a subnormal one fails too.
+    if (failures() != 0) {
+      eliminate<kPanel>([](R pivot) { return invert_pivot(pivot); });
+      if (const unsigned failed = failures(); failed != 0 && lane() == 0 && state.info == 0)
+        state.info = panel_ + lowest_set_bit(failed) + 1;
     }
-    if (b > 0) {
-      if (present) store_packs(address + left, x[b]);
-      sync_warp();
-    }
-    T square[kFour][kFour];
 #pragma unroll
-    for (int j = 0; j < kFour; ++j) load_packs(square[j], row(j) + left, j + 1);
+    for (int k = 0; k < kPanel; ++k)
+      x_[k] = select(lane() > k, x_[k], from_real<T>(lane() == k ? real(x_[k]) : 0));
     sync_warp();
-#pragma unroll
-    for (int k = 0; k < kFour; ++k) {
-      const R inverse = invert_pivot(real(square[k][k]));
-      const T entry = x[b][k] * inverse;
-#pragma unroll
-      for (int i = k + 1; i < kFour; ++i) {
-        square[i][k] = square[i][k] * inverse;
-        x[b][i] = fma(-entry, conj(square[i][k]), x[b][i]);
-#pragma unroll
-        for (int j = k + 1; j <= i; ++j)
-          square[i][j] = fma(-square[i][k], conj(square[j][k]), square[i][j]);
-      }
-      own_inverse = lane == left + k ? inverse : own_inverse;
-      x[b][k] = select(lane > left + k, entry, from_real<T>(lane == left + k ? real(entry) : 0));
-    }
-    if (present) store_packs(address + left, x[b]);
-    sync_warp();
+    if (lane() < rows_) store_packs(own_, x_);
+    if (lane() < kPanel) state.inverses[lane()] = inverse_;
   }
-  if (lane < kPanel) state.inverses[lane] = own_inverse;
-  // A pivot that is not positive and finite leaves NaN.
-  const unsigned failures = warp_ballot(lane < width && own_inverse != own_inverse);
-  if (failures != 0 && lane == 0 && state.info == 0)
-    state.info = panel + lowest_set_bit(failures) + 1;
-}
+
+ private:
+  JAXLINALG_INLINE static int lane() { return threadIdx.x % kWarp; }
+  JAXLINALG_INLINE int width() const { return smaller(rows_, kPanel); }
+
+  JAXLINALG_INLINE unsigned failures() const {
+    return warp_ballot(lane() < width() && !is_finite(inverse_));
+  }
+
+  // As in the update of the entry itself, to the bit.
+  JAXLINALG_INLINE static R less_square(R sum, T l) {
+    return real(fma(-l, conj(l), from_real<T>(sum)));
+  }
+
+  // Every lane works out the next pivot, from entries that are shuffled while the root is taken. So
+  // no exchange lies on the chain. A column of wider numbers would take too many shuffles, and
+  // passes through its mirror image's place, right of the diagonal.
+  template <int kWidth, class Invert>
+  JAXLINALG_INLINE void eliminate(Invert invert) {
+    constexpr bool kShuffles = sizeof(T) == 4 || kWidth < kPanel;
+    load_packs(x_, own_);
+    R diagonal = real(own_[lane() % kPanel]), pivot = shuffle(diagonal, 0, kWarp);
+    if (!kShuffles) sync_warp();
+#pragma unroll
+    for (int k = 0; k < kWidth; ++k) {
+      const T unscaled = shuffle(x_[k], k + 1, kWarp);
+      const R next = shuffle(diagonal, k + 1, kWarp), inverse = invert(pivot);
+      const T below = unscaled * inverse;
+      pivot = less_square(next, below);
+      x_[k] = x_[k] * inverse;
+      diagonal = less_square(diagonal, x_[k]);
+      inverse_ = lane() == k ? inverse : inverse_;
+
+      T column[kPanel];
+      if (!kShuffles && k + 2 < kWidth) {
+        T* const mirror = block_ + smaller(k, rows_ - 1) * stride_;
+        if (lane() > k && lane() < width()) mirror[lane()] = x_[k];
+        sync_warp();
+        load_packs(column, mirror);
+      }
+#pragma unroll
+      for (int j = 1; j < kWidth; ++j) {
+        if (j <= k) continue;
+        const T entry = j == k + 1 ? below : kShuffles ? shuffle(x_[k], j, kWarp) : column[j];
+        x_[j] = fma(-x_[k], conj(entry), x_[j]);
+      }
+    }
+  }
+
+  const int panel_, rows_;  // The second counts from the panel's first.
+  T *const own_, *const block_;
+  const int stride_;
+  T x_[kPanel];
+  R inverse_ = 1;  // of the lane's diagonal entry
+};
 
 // Solves for one row of a full panel, by substitution: an inverse would cost accuracy.
 template <class T, class L>
@@ -166,7 +192,7 @@ JAXLINALG_INLINE void factor_panels(const L& l, PanelState<T>& state, Finished f
     if (last) return;
     if (turn == 0) {
       sync_warp();
-      factor_top_rows<T>(l, panel, state);
+      TopRows<T>(l, panel).factor(state);
     }
     Team::sync();
     if (panel + kWarp >= l.rows) continue;

@@ -76,7 +76,7 @@ constexpr auto table() {
         register_route<T, 16, 8>(),
         register_route<T, 32, 16>(),
         resident_route<T, 64, 2, 8>(),
-        resident_route<T, 144, 4, 2>(),
+        resident_route<T, 144, 4, 4>(),
         tiled_route<Full, JobShape<1, 16, 32, 8, 1>>("tiles for few").when(few),
         tiled_route<Full, JobShape<1, 32, 32, 7, 2>>("tiles"),
     };
