@@ -1,4 +1,4 @@
-// The scale and the failure of a matrix that is reduced for divide and conquer.
+// The scale and the failure of a matrix that is reduced to a tridiagonal or bidiagonal one.
 #pragma once
 
 #include "cuda/common/elementwise.cuh"
