@@ -1,4 +1,4 @@
-"""Pivots at the end of the range, in each of Cholesky's kernels."""
+"""Cholesky's pivots at the end of the range."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,8 @@ import pytest
 import jaxlinalg
 
 
-# In registers; resident, with a last panel that is narrow, partly full or whole; and by tiles.
+# In registers; resident, with a last panel that is narrow, partly full or whole; and beyond float32
+# by tiles.
 @pytest.mark.parametrize("n", [16, 36, 37, 48, 152])
 def test_subnormal_pivots(kernel_backend, dtype, n):
     """Every number here is exact, and the factor's are normal."""
