@@ -23,7 +23,7 @@ from tests.support.forms import DTYPES, FORMS, PLAIN_FORMS
 from tests.support.large import large_routes
 from tests.support.shapes import Routes
 from tests.support.smooth import cholesky_gradient, gradient_operands
-from tests.support.tridiagonals import hard_tridiagonals
+from tests.support.tridiagonals import equal_wells, hard_tridiagonals
 
 
 def cases(form, dtype, device, full):
@@ -61,7 +61,8 @@ def close_eigenvalues(dtype, device):
     """Launch eigh on tridiagonal matrices that split, or need the twisted solver's second try."""
     eigh = FORMS["eigh"]
     print(f"close eigenvalues {dtype}", end=" ", flush=True)
-    a = np.stack(list(hard_tridiagonals(290, dtype, np.random.default_rng(0)).values()))
+    families = hard_tridiagonals(161, dtype, np.random.default_rng(0))
+    a = np.stack([*families.values(), equal_wells(161).astype(dtype)])
     yield not eigh.complaints([a], [x.cpu().numpy() for x in eigh(torch.from_numpy(a).to(device))])
 
 

@@ -35,7 +35,7 @@ def assert_accurate_on(backend, form, shape, names=("random",)):
 
 
 # The last block has one reflector; the rows are whole tiles; more tiles than a warp keeps; and
-# two launches' worth of blocks.
+# four blocks.
 @pytest.mark.parametrize("n", [258, 321, 388, 450])
 def test_back_transform(hopper, n):
     assert_accurate_on(hopper, EIGH, (n, n))

@@ -9,7 +9,7 @@ from tests.support.checks import assert_no, assert_same_bits
 from tests.support.forms import FORMS
 from tests.support.large import repeated_complaints
 from tests.support.shapes import SMALL
-from tests.support.tridiagonals import hard_tridiagonals
+from tests.support.tridiagonals import equal_wells, hard_tridiagonals
 
 EIGH, EIGVALSH = FORMS["eigh"], FORMS["eigvalsh"]
 EPS = np.finfo("float32").eps
@@ -54,11 +54,8 @@ def test_a_batch_that_gives_each_lane_an_eigenvalue(twisting):
 
 
 def test_eigenvalues_that_double_cannot_tell_apart(twisting):
-    """Equal wells lie far below their block's scale, and barely couple. It takes the second try."""
-    n = 161 if twisting.emulated else 1601
-    i = np.arange(1, n)
-    couplings = np.full(n - 1, 2.0**-25)
-    a = np.diag([1, *(i % 16 == 0) * 2.0**-23]) + np.diag(couplings, 1) + np.diag(couplings, -1)
+    """It takes the second try."""
+    a = equal_wells(161 if twisting.emulated else 1601)
     assert_nearly_exact(twisting, a[None].astype("f"), ["wells"])
 
 

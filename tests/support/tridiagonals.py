@@ -38,3 +38,9 @@ def hard_tridiagonals(n, dtype, rng):
         name: (np.diag(1.0 * d) + np.diag(e[:-1], 1) + np.diag(e[:-1], -1)).astype(dtype)
         for name, (d, e) in diagonals.items()
     }
+
+
+def equal_wells(n):
+    """They lie far below their block's scale and barely couple: double cannot tell them apart."""
+    i, couplings = np.arange(1, n), np.full(n - 1, 2.0**-25)
+    return np.diag([1, *(i % 16 == 0) * 2.0**-23]) + np.diag(couplings, 1) + np.diag(couplings, -1)
