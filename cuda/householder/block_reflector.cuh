@@ -45,7 +45,8 @@ struct BlockReflector {
     constexpr int kLoosestBoundOfV = 12;  // that costs the Gram matrix no bits
     const bool shares_bound = bound <= kLoosestBoundOfV;
     const Matrices<T> weights = gram.from(0, count);
-    if (precision != Precision::kFull ||
+    // Single products gain less on few columns than a further launch costs.
+    if ((precision != Precision::kFull && cols > 2 * count) ||
         (is_bounded() && !shares_bound && sizeof(T) == 4 && cols >= 8 * count)) {
       compute_gram(stream);
       return reduce(c, cols, weights, precision, stream);
