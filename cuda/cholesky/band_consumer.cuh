@@ -56,9 +56,10 @@ class BandConsumer {
     part_.template fetch<kThreads>(a, shared().rows);
     if constexpr (Arithmetic::kScaled) {
       const int own = threadIdx.x;
-      const Scale<float>* const scales = job_.store.scales() + own;
-      if (own < part_.rows) copy_async(shared().row_scales + own, scales + part_.top);
-      if (own < part_.cols) copy_async(shared().col_scales + own, scales + part_.left);
+      if (own < part_.rows)
+        copy_async(shared().row_scales + own, job_.store.scale(part_.top + own));
+      if (own < part_.cols)
+        copy_async(shared().col_scales + own, job_.store.scale(part_.left + own));
     }
     if (task_.symmetrize) part_.template symmetrize<kThreads>(a, shared().rows, sync);
     wait_for_copies();

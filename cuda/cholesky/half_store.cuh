@@ -13,8 +13,8 @@ constexpr int kStepsPerTile = kHalfTile / kHalfStep, kSlabsPerStep = kHalfStep /
 using SlabRow = Vector<unsigned, 4>;
 
 // The high or the low halves of a step, in the layout of UnswizzledDescriptor. The blocks on the
-// diagonal of each pair of slabs, which no product needs, hold floats instead: four of a row in
-// each part.
+// diagonal, which no product needs, hold their Multipliers instead: two packs of each lane in each
+// part.
 struct StepPart {
   SlabRow blocks[kHalfTile / 8][kSlabsPerStep][8];
 
@@ -60,6 +60,12 @@ struct HalfBand {
 
   JAXLINALG_INLINE SlabRow* part(int step, int low) const {
     return reinterpret_cast<SlabRow*>(start + (2 * step + low) * StepPart::bytes(rows));
+  }
+
+  // A stage holds both parts of a step, or with kParts = 1 the high parts of two.
+  template <int kParts>
+  JAXLINALG_INLINE SlabRow* stage_part(int stage, int which) const {
+    return kParts == 2 ? part(stage, which) : part(2 * stage + which, 0);
   }
 };
 

@@ -1,6 +1,7 @@
 // Which Cholesky kernel serves which sizes. Compiled once for each JAXLINALG_SCALAR.
 #include <array>
 
+#include "cuda/cholesky/one_tile.cuh"
 #include "cuda/cholesky/partial.cuh"
 #include "cuda/cholesky/registers.cuh"
 #include "cuda/cholesky/resident.cuh"
@@ -59,8 +60,7 @@ constexpr auto table() {
         register_route<T, 32, 16, 256>(),
         resident_route<T, 64, 1, 20>().when(many),
         resident_route<T, 112, 2, 8>().when(many),
-        resident_route<T, 128, 4, 4>().when(many),
-        resident_route<T, 80, 8, 2>(),
+        one_tile_route(),
         warpgroup_route<2>("warpgroups", 224).when(hopper_and_few),
         resident_route<T, 224, 8, 2>(),
         warpgroup_route<1>("warpgroups, one product").when(hopper_and_fast),

@@ -2,150 +2,201 @@
 #pragma once
 
 #include "cuda/cholesky/shared_storage.cuh"
+#include "cuda/common/streaming.cuh"
 
 namespace jaxlinalg::cuda::cholesky {
 
-// For the epilogue's warps. Each warp moves its own 32 rows. An upper triangle is left to
-// Trapezoid.
+// By the copier warps, which take turns with the squares of a step. An upper triangle is transposed
+// on the way.
 class TileCopy {
  public:
-  JAXLINALG_INLINE TileCopy(const TiledTask& task, const TileJob& job)
-      : storage_(SharedStorage::get()), task_(task), job_(job) {}
+  TileCopy() = default;
 
-  JAXLINALG_INLINE void fetch() const {
-    const Trapezoid& part = job_.part;
-    const float* const a = task_.input<float>(job_.matrix);
-    if (task_.symmetrize && !job_.on_diagonal()) prefetch_mirror(a);
-    if (part.upper) {
-      part.fetch<kThreads>(a, storage_.tile);
-    } else {
-      for_own_columns([&]<class V>(int col, V) { fetch_column<V>(a, col); });
+  JAXLINALG_INLINE TileCopy(const TiledTask& task, const Job& job, int warp)
+      : part_(TileJob(task, job).part),
+        header_(task.header(job.matrix)),
+        a_(task.input<float>(job.matrix)),
+        factor_(task.output<float>(job.matrix)),
+        symmetrizes_(task.symmetrize),
+        warp_(warp) {}
+
+  JAXLINALG_INLINE void fetch(int step) const {
+    SharedStorage& storage = SharedStorage::get();
+    const auto fetch_scale = [&](Scale<float>* scales, int index, int first, int count) {
+      copy_async(scales + index, header_.scale(first + index), index < count);
+    };
+    if (step == 0) {
+#pragma unroll
+      for (int top = 0; top < kHalfTile; top += SharedStorage::kCopyThreads)
+        fetch_scale(storage.row_scales, top + threadIdx.x, part_.top, part_.rows);
     }
-    const Scale<float>* const scales = task_.header(job_.matrix).scales() + threadIdx.x;
-    copy_async(storage_.row_scales + threadIdx.x, scales + part.top, threadIdx.x < part.rows);
-    copy_async(storage_.col_scales + threadIdx.x, scales + part.left, threadIdx.x < part.cols);
-    if (task_.symmetrize)
-      part.upper ? part.symmetrize<kThreads>(a, storage_.tile, SharedStorage::sync_epilogue)
-                 : symmetrize(a);
-    wait_for_copies();
-    storage_.tile_fetched.arrive();
+    if (warp_ == 0)
+      fetch_scale(storage.col_scales, step * kHalfStep + lane(), part_.left, part_.cols);
+    for_each_square(step, [&](const Square& square) {
+      if (square.below < 0) return;
+      if (symmetrizes_) {
+        if (lane() < square.cols) prefetch(mirror(a_, square, 0, lane()));
+      } else if (part_.upper) {
+        return fetch_upper(square);
+      }
+      is_aligned(a_) ? fetch_lower<Pack<float>>(square) : fetch_lower<Vector<float, 1>>(square);
+    });
+    if (symmetrizes_) for_each_square(step, [&](const Square& square) { symmetrize(square); });
+    storage.fetched[step].arrive_after_copies();
   }
 
-  // After a barrier. The next fetch may follow.
-  JAXLINALG_INLINE void store() const {
-    float* const factor = task_.output<float>(job_.matrix);
-    if (job_.part.upper) {
-      job_.part.store<kThreads>(factor, storage_.tile);
-      return SharedStorage::sync_epilogue();
-    }
-    for_own_columns([&]<class V>(int col, V) { store_column<V>(factor, col); });
-    sync_warp();  // Another matrix of a table may give the lanes other columns.
+  // The next fetch may follow.
+  JAXLINALG_INLINE void store(int step) const {
+    for_each_square(step, [&](const Square& square) {
+      if (part_.upper) return store_upper(square);
+      is_aligned(factor_) ? store_lower<Pack<float>>(square)
+                          : store_lower<Vector<float, 1>>(square);
+    });
+  }
+
+  // After the last fetch, since it may be part of the input.
+  JAXLINALG_INLINE void clear_mirror() const {
+    if (part_.top == part_.left) return;
+    if (symmetrizes_) named_barrier_sync(SharedStorage::kCopiersSync, SharedStorage::kCopyThreads);
+    part_.clear_mirror<SharedStorage::kCopyThreads>(factor_, 0);
+    sync_warp();
   }
 
  private:
-  static constexpr int kThreads = SharedStorage::kEpilogueThreads;
+  static constexpr int kTogether = 8;  // of a lane's vectors
 
-  JAXLINALG_INLINE static int top() { return threadIdx.x / kWarp * kWarp; }
-  JAXLINALG_INLINE int rows(int col) const {
-    return col < job_.part.cols ? job_.part.rows - top() : 0;
-  }
+  struct Square {
+    int top, left;  // in the tile
+    int rows, cols;
+    int below;  // the diagonal
 
-  // For a multiple of 8, and one below 8.
-  template <class V>
-  JAXLINALG_INLINE V& own(int eight, int i, int col) const {
-    return *reinterpret_cast<V*>(storage_.tile.valid_row(top()) + col +
-                                 eight * PermutedTile::kStride + PermutedTile::offset(i));
-  }
+    JAXLINALG_INLINE float* row(int index) const {
+      return SharedStorage::get().tile.valid_row(top) + left + PermutedTile::offset(index);
+    }
 
-  // Calls visit(col, vector) for one column of packs, or if the rows are not aligned for four of
-  // entries.
+    // Those of the lane's row that lie left of the diagonal, and so many beyond.
+    JAXLINALG_INLINE int cols_before(int beyond) const {
+      return lane() < rows ? smaller(cols, below + lane() + beyond) : 0;
+    }
+  };
+
+  JAXLINALG_INLINE static int lane() { return threadIdx.x % kWarp; }
+
   template <class Visit>
-  JAXLINALG_INLINE void for_own_columns(Visit visit) const {
-    const auto starts = reinterpret_cast<std::uintptr_t>(task_.input<float>(job_.matrix)) |
-                        reinterpret_cast<std::uintptr_t>(task_.output<float>(job_.matrix));
-    const int lane = threadIdx.x % kWarp;
-    if ((starts | task_.n * sizeof(float)) % 16 == 0) return visit(4 * lane, Pack<float>{});
+  JAXLINALG_INLINE void for_each_square(int step, Visit visit) const {
+    const int left = step * kHalfStep;
+    if (left >= part_.cols) return;
 #pragma unroll 1
-    for (int col = lane; col < kHalfTile; col += kWarp) visit(col, Vector<float, 1>{});
-  }
-
-  template <class V>
-  JAXLINALG_INLINE void fetch_column(const float* a, int col) const {
-    const Trapezoid& part = job_.part;
-    const int first = job_.on_diagonal() ? larger(0, col - top()) : 0;
-    const int count = larger(0, rows(col) - first);
-    const float* source = part.address(a, part.top + top(), part.left + col);
-#pragma unroll 1
-    for (int eight = 0; eight < kWarp; eight += 8) {
-#pragma unroll
-      for (int i = 0; i < 8; ++i, source += part.n) {
-        copy_async(&own<V>(eight, i, col), reinterpret_cast<const V*>(source),
-                   within(eight + i - first, count));
-      }
+    for (int top = warp_ * kWarp; top < part_.rows; top += SharedStorage::kCopyThreads) {
+      visit(Square{top, left, part_.rows - top, part_.cols - left,
+                   part_.top + top - part_.left - left});
+      sync_warp();
     }
   }
 
-  template <class V>
-  JAXLINALG_INLINE void store_column(float* factor, int col) const {
-    const Trapezoid& part = job_.part;
-    float* target = part.address(factor, part.top + top(), part.left + col);
+  // A lane's row is a column of the mirror image.
+  template <class T>
+  JAXLINALG_INLINE T* mirror(T* matrix, const Square& square, int row, int col) const {
+    return part_.address(matrix, part_.left + square.left + col, part_.top + square.top + row);
+  }
+
+  JAXLINALG_INLINE void fetch_upper(const Square& square) const {
+    const float* source = mirror(a_, square, lane(), 0);
+    const int cols = square.cols_before(1);
+#pragma unroll
+    for (int i = 0; i < kHalfStep; ++i, source += part_.n)
+      copy_async(square.row(lane()) + i, source, i < cols);
+  }
+
+  JAXLINALG_INLINE void store_upper(const Square& square) const {
+    if (lane() >= square.rows) return;
+    float row[kHalfStep], *target = mirror(factor_, square, lane(), 0);
+    load_packs(row, square.row(lane()));
+    const int cols = square.cols_before(1);
+#pragma unroll
+    for (int i = 0; i < kHalfStep; ++i, target += part_.n) {
+      if (i < square.cols) store_streaming(target, i < cols ? row[i] : 0);
+    }
+  }
+
+  JAXLINALG_INLINE bool is_aligned(const float* matrix) const {
+    return (reinterpret_cast<std::uintptr_t>(matrix) | part_.n * sizeof(float)) % 16 == 0;
+  }
+
+  // Calls visit(how many exist, columns beyond the diagonal, in the tile, in the matrix) for runs
+  // of kTogether vectors down a column.
+  template <class V, class T, class Visit>
+  JAXLINALG_INLINE void for_each_run(T* matrix, const Square& square, Visit visit) const {
+    constexpr int kAcross = kHalfStep / V::kSize;
+    const int col = lane() % kAcross * V::kSize, rows = col < square.cols ? square.rows : 0;
 #pragma unroll 1
-    for (int eight = 0; eight < kWarp; eight += 8) {
-      V vectors[8];
+    for (int first = 0; first < kWarp; first += V::kSize * kTogether) {
+      const int top = first + lane() / kAcross * kTogether;
+      visit(rows - top, col - top - square.below, square.row(0) + top * PermutedTile::kStride + col,
+            part_.address(matrix, part_.top + square.top + top, part_.left + square.left + col));
+    }
+  }
+
+  // A square on the diagonal comes whole.
+  template <class V>
+  JAXLINALG_INLINE void fetch_lower(const Square& square) const {
+    for_each_run<V>(a_, square, [&](int count, int, float* own, const float* source) {
 #pragma unroll
-      for (int i = 0; i < 8; ++i) vectors[i] = own<V>(eight, i, col);
-      if (job_.on_diagonal()) {
+      for (int i = 0; i < kTogether; ++i, source += part_.n) {
+        copy_async_once(reinterpret_cast<V*>(own + PermutedTile::offset(i)),
+                        reinterpret_cast<const V*>(source), i < count);
+      }
+    });
+  }
+
+  template <class V>
+  JAXLINALG_INLINE void store_lower(const Square& square) const {
+    for_each_run<V>(factor_, square, [&](int count, int beyond, const float* own, float* target) {
+      V vectors[kTogether] = {};
+      if (square.below >= 0) {
 #pragma unroll
-        for (int i = 0; i < 8 * V::kSize; ++i) {
-          if (col - top() - eight > i / V::kSize - i % V::kSize)
-            vectors[i / V::kSize].at[i % V::kSize] = 0;
+        for (int i = 0; i < kTogether; ++i)
+          vectors[i] = *reinterpret_cast<const V*>(own + PermutedTile::offset(i));
+      }
+      if (square.below == 0) {
+#pragma unroll
+        for (int i = 0; i < kTogether * V::kSize; ++i) {
+          if (beyond > i / V::kSize - i % V::kSize) vectors[i / V::kSize].at[i % V::kSize] = 0;
         }
       }
 #pragma unroll
-      for (int i = 0; i < 8; ++i, target += part.n) {
-        if (eight + i < rows(col)) *reinterpret_cast<V*>(target) = vectors[i];
+      for (int i = 0; i < kTogether; ++i, target += part_.n) {
+        if (i < count) store_streaming(reinterpret_cast<V*>(target), vectors[i]);
       }
-    }
+    });
   }
 
-  JAXLINALG_INLINE void prefetch_mirror(const float* a) const {
-    constexpr int kLine = 128 / sizeof(float);
-    const Trapezoid& p = job_.part;
-    if (threadIdx.x >= (p.upper ? p.rows : p.cols)) return;
-    const float* const row =
-        p.address(a, (p.upper ? p.top : p.left) + threadIdx.x, p.upper ? p.left : p.top);
-    for (int col = 0; col < (p.upper ? p.cols : p.rows); col += kLine) prefetch(row + col);
-  }
-
-  // Trapezoid's, with many more loads under way. A thread's row is a column of the mirror image.
-  JAXLINALG_INLINE void symmetrize(const float* a) const {
-    constexpr int kTogether = 32;
-    const Trapezoid& part = job_.part;
-    const int row = threadIdx.x, cols = row >= part.rows ? 0 : job_.on_diagonal() ? row : part.cols;
-    const float* source = part.address(a, part.left, part.top + row);
+  JAXLINALG_INLINE void symmetrize(const Square& square) const {
+    const int cols = square.cols_before(0);
+    const float* source = mirror(a_, square, lane(), 0);
+    float image[kHalfStep];
+#pragma unroll
+    for (int i = 0; i < kHalfStep; ++i, source += part_.n) image[i] = i < cols ? *source : 0;
     wait_for_copies();
-    SharedStorage::sync_epilogue();
-#pragma unroll 1
-    for (int left = 0; left < cols; left += kTogether) {
-      float mirror[kTogether];
+    sync_warp();
 #pragma unroll
-      for (int i = 0; i < kTogether; ++i, source += part.n)
-        mirror[i] = left + i < cols ? *source : 0;
+    for (int i = 0; i < kHalfStep; i += 4) {
+      if (i >= cols) break;
+      Pack<float> pack = load_pack(square.row(lane()) + i);
 #pragma unroll
-      for (int i = 0; i < kTogether; i += 4) {
-        Pack<float> pack = load_pack(storage_.tile.valid_row(row) + left + i);
-#pragma unroll
-        for (int e = 0; e < 4; ++e) {
-          if (left + i + e < cols) pack.at[e] = hermitian_mean(pack.at[e], mirror[i + e]);
-        }
-        store_pack(storage_.tile.valid_row(row) + left + i, pack);
+      for (int e = 0; e < 4; ++e) {
+        if (i + e < cols) pack.at[e] = hermitian_mean(pack.at[e], image[i + e]);
       }
+      store_pack(square.row(lane()) + i, pack);
     }
   }
 
-  SharedStorage& storage_;
-  const TiledTask& task_;
-  const TileJob job_;
+  Trapezoid part_;
+  WorkspaceHeader header_;
+  const float* a_;
+  float* factor_;
+  bool symmetrizes_;
+  int warp_;
 };
 
 }  // namespace jaxlinalg::cuda::cholesky

@@ -61,8 +61,8 @@ class TiledCholesky {
 
   JAXLINALG_INLINE static void produce(const Work& job, Ring& ring) {
     const Trapezoid& part = job.part;
-    const int* const own = job.store.progress() + job.band;
-    const int* const diagonal = job.store.progress() + part.left / Shape::kRows;
+    const int* const own = job.store.progress(job.band);
+    const int* const diagonal = job.store.progress(part.left / Shape::kRows);
     // Two lanes look, each at one counter, so that their trips overlap.
     int ready = 0;
     const auto await = [&](int step, const int* other) {
@@ -109,7 +109,7 @@ class TiledCholesky {
       } while (step < Work::kStepsPerTile && !warp_any(!solved[step].has_ended(phase)));
       sync_warp();
       if (threadIdx.x % kWarp == 0)
-        store_release(job.store.progress() + job.band, job.earlier_steps() + step);
+        store_release(job.store.progress(job.band), job.earlier_steps() + step);
       sync_warp();
     }
   }

@@ -3,6 +3,7 @@
 // With `upper`, the transpose is moved. It is the conjugate of A, so its factor is U^T.
 #pragma once
 
+#include "cuda/common/streaming.cuh"
 #include "cuda/common/window.cuh"
 
 namespace jaxlinalg::cuda::cholesky {
@@ -77,7 +78,9 @@ struct Trapezoid {
     if (first >= rows) return;
     T* const corner =
         upper ? address(matrix, top + first, left) : address(matrix, left, top + first);
-    fill_window<kThreads>(corner, n, upper ? rows - first : cols, upper ? cols : rows - first, T{});
+    for_each_vector_in_window<kThreads>(
+        corner, n, upper ? rows - first : cols, upper ? cols : rows - first,
+        []<class V>(int, int, V& vector) { store_streaming(&vector, V{}); });
   }
 };
 

@@ -11,10 +11,12 @@ namespace jaxlinalg::cuda::cholesky {
 
 // The start of one matrix's part of the workspace.
 struct WorkspaceHeader {
+  static constexpr int kRows = 32;  // for each counter
+
   char* base;
   int n;
 
-  __host__ __device__ static constexpr int counters(int n) { return ceil_div(n, 32); }
+  __host__ __device__ static constexpr int counters(int n) { return ceil_div(n, kRows); }
 
   __host__ __device__ static constexpr std::size_t bytes(int n) {
     return round_up((2 + counters(n) + n) * sizeof(int), 128);
@@ -25,17 +27,19 @@ struct WorkspaceHeader {
   // How many rows there are from the first whose pivot failed.
   JAXLINALG_INLINE int* failed_rows() const { return next_job() + 1; }
   JAXLINALG_INLINE void report_failure(int row) const { atomic_max(failed_rows(), n - row); }
-  // For each band of rows, how far along it the factor is finished.
-  JAXLINALG_INLINE int* progress() const { return next_job() + 2; }
-  // For each row, what a scaled arithmetic multiplies it by.
-  JAXLINALG_INLINE Scale<float>* scales() const {
-    return reinterpret_cast<Scale<float>*>(progress() + counters(n));
+  // For each band of rows, how far along it the factor is finished. The scales lie between them, so
+  // that each band's waiters poll a line of their own.
+  JAXLINALG_INLINE int* progress(int band) const { return next_job() + 2 + band * (kRows + 1); }
+  // What a scaled arithmetic multiplies a row by.
+  JAXLINALG_INLINE Scale<float>* scale(unsigned row) const {
+    return reinterpret_cast<Scale<float>*>(progress(row / kRows) + 1 + row % kRows);
   }
 };
 
 struct TiledTask : Task<Cholesky> {
   std::size_t workspace_per_matrix;
-  int group, sub_batch;  // see TileScheduler
+  int group, sub_batch;     // see TileScheduler
+  bool hands_over = false;  // see hand_over.cuh
 
   JAXLINALG_INLINE WorkspaceHeader header(int matrix) const {
     return {static_cast<char*>(workspace) + matrix * workspace_per_matrix, static_cast<int>(n)};
@@ -57,22 +61,29 @@ struct TiledTask : Task<Cholesky> {
 // The kernels before and after take a block for each strip of this many rows.
 constexpr int kStrip = 256;
 
-// Clears the counters, and picks each row's scale: its entries are at most the root of its
-// diagonal.
+// A row's entries are at most the root of its diagonal, which this brings within float16.
+JAXLINALG_INLINE Scale<float> row_scale(float diagonal) {
+  const int exponent = (magnitude(diagonal) >> Exponent<float>::kShift) - Exponent<float>::kBias;
+  return {14 - (exponent >> 1)};
+}
+
+// Clears the counters, and picks each row's scale.
 template <class T>
-__global__ void __launch_bounds__(kStrip) init_headers(TiledTask task) {
-  await_earlier_kernels();
+JAXLINALG_INLINE void init_header(const TiledTask& task) {
   const int n = static_cast<int>(task.n), strips = ceil_div(n, kStrip);
   const int matrix = blockIdx.x / strips, row = blockIdx.x % strips * kStrip + threadIdx.x;
   const WorkspaceHeader header = task.header(matrix);
   if (row == 0) *header.next_job() = *header.failed_rows() = 0;
-  if (row < WorkspaceHeader::counters(n)) header.progress()[row] = 0;
+  if (row < WorkspaceHeader::counters(n)) *header.progress(row) = 0;
   if constexpr (Limits<Real<T>>::kSingle) {
-    if (row >= n) return;
-    const float diagonal = real(task.input<T>(matrix)[row * task.n + row]);
-    const int exponent = (magnitude(diagonal) >> Exponent<float>::kShift) - Exponent<float>::kBias;
-    header.scales()[row] = {14 - (exponent >> 1)};
+    if (row < n) *header.scale(row) = row_scale(real(task.input<T>(matrix)[row * task.n + row]));
   }
+}
+
+template <class T>
+__global__ void __launch_bounds__(kStrip) init_headers(TiledTask task) {
+  await_earlier_kernels();
+  init_header<T>(task);
 }
 
 // A failure shows only after much of the factor has been stored.
@@ -90,12 +101,13 @@ __global__ void __launch_bounds__(kStrip) report_tiled_failures(TiledTask task) 
                       not_a_number<T>());
 }
 
-// kKernel must begin with `await_earlier_kernels`.
-template <class T, auto kKernel>
-void launch_with_headers(Grid grid, Stream stream, const TiledTask& task) {
+// kKernel must begin with `await_earlier_kernels`. kInit may have `further` blocks.
+template <class T, auto kKernel, auto kInit = init_headers<T>>
+void launch_with_headers(Grid grid, Stream stream, const TiledTask& task,
+                         std::int64_t further = 0) {
   const Grid strips{task.batch * ceil_div(task.n, kStrip), kStrip, 0, Start::kEarly};
   grid.start = Start::kEarly;
-  launch<init_headers<T>>(strips, stream, task);
+  launch<kInit>({strips.blocks + further, kStrip, 0, Start::kEarly}, stream, task);
   launch<kKernel>(grid, stream, task);
   launch<report_tiled_failures<T>>(strips, stream, task);
   if (task.column_major) {

@@ -42,6 +42,16 @@ __device__ __forceinline__ void mma_half_afresh(float (&c)[4], const unsigned* t
         "f"(0.0f));
 }
 
+// Half as deep, with one word of each.
+__device__ __forceinline__ void mma_half(float (&c)[4], unsigned top, unsigned bottom,
+                                         unsigned right) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5}, {%6}, "
+      "{%0,%1,%2,%3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(top), "r"(bottom), "r"(right));
+}
+
 __device__ __forceinline__ void mma_double(double (&c)[4], const double* top, const double* bottom,
                                            const double* right) {
 #if __CUDA_ARCH__ >= 900

@@ -11,6 +11,23 @@ __device__ __forceinline__ void store_relaxed(unsigned* slot, unsigned word) {
 }
 
 // Adjacent words, in one aligned access.
+// The same if it is `wanted`, with no branch.
+__device__ __forceinline__ void store_relaxed(unsigned* slot, unsigned word, bool wanted) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %2, 0; @p st.relaxed.gpu.global.u32 [%0], %1;}" ::"l"(slot),
+      "r"(word), "r"(int{wanted})
+      : "memory");
+}
+
+// Adjacent words, in one aligned access.
+__device__ __forceinline__ void store_relaxed(void* slots, const float (&words)[4], bool wanted) {
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %5, 0; @p st.relaxed.gpu.global.v4.f32 [%0], {%1, %2, %3, "
+      "%4};}" ::"l"(slots),
+      "f"(words[0]), "f"(words[1]), "f"(words[2]), "f"(words[3]), "r"(int{wanted})
+      : "memory");
+}
+
 template <int kCount>
 __device__ __forceinline__ void load_relaxed(unsigned (&words)[kCount], const void* slots) {
   if constexpr (kCount == 1) {
@@ -56,11 +73,12 @@ __device__ __forceinline__ T* opaque(T* pointer) {
 
 // Until `has_arrived` says so in all lanes, for words that are due at any moment. The warp stays
 // whole, or the shuffles that follow would take a slow path.
-template <class Look>
+template <unsigned kStoreCycles = 250, class Look>
 __device__ __forceinline__ void poll(Look has_arrived) {
   // A look that comes before the others' stores takes a whole trip, and holds them up.
-  constexpr unsigned kStoreCycles = 250;
-  for (const unsigned start = clock(); static_cast<unsigned>(clock()) - start < kStoreCycles;) {
+  if constexpr (kStoreCycles > 0) {
+    for (const unsigned start = clock(); static_cast<unsigned>(clock()) - start < kStoreCycles;) {
+    }
   }
 #pragma unroll 1
   while (warp_any(!has_arrived())) {

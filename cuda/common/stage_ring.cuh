@@ -16,9 +16,9 @@ class StageRing {
 
     // A barrier of the block must follow.
     JAXLINALG_INLINE void init(int arrivals_to_fill, int consumers) {
-      if (threadIdx.x >= kStages) return;
-      full[threadIdx.x].init(arrivals_to_fill);
-      empty[threadIdx.x].init(consumers);
+      if (threadIdx.x != 0) return;
+#pragma unroll
+      for (int i = 0; i < kStages; ++i) full[i].init(arrivals_to_fill), empty[i].init(consumers);
     }
   };
 

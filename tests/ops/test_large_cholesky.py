@@ -42,10 +42,7 @@ each_route = pytest.mark.parametrize(("dtype", "route"), TILES)
 PORTABLE = {key for key in TILES if key[0] == "float32" and key[1].startswith("tiles")}
 
 # The largest side that stays in one block's shared memory, whatever the batch.
-RESIDENT = {"float32": 80, "float64": 144, "complex64": 144, "complex128": 128}
-
-# Just beyond this side, a matrix also has several tiles.
-TILED = RESIDENT | {"float32": 128}
+RESIDENT = {"float32": 128, "float64": 144, "complex64": 144, "complex128": 128}
 
 # The least side at which a single product of halves is allowed.
 FAST_FROM = 512
@@ -71,7 +68,7 @@ def equilibrated_condition(a):
 def test_the_tables_above_are_complete(kernel_backend, dtype):
     device, n = kernel_backend.device, RESIDENT[dtype]
     resident = LOWER.route((n, n), dtype, device)
-    assert resident == f"resident {n}x{n}"
+    assert resident == f"{'one tile' if dtype == 'float32' else 'resident'} {n}x{n}"
     tiled = set(large_routes(LOWER, dtype, device)) - {resident}
     tiled -= {"warpgroups 224x224", "resident 224x224"}  # which have a test of their own
     assert tiled == {route for each, route in TILES.keys() - PORTABLE if each == dtype}
@@ -86,7 +83,7 @@ def assert_sound_in_a_batch(backend, form, batch, n):
 
 
 @both_triangles
-@pytest.mark.parametrize("n", [81, 128, 135, 224])
+@pytest.mark.parametrize("n", [129, 135, 224])
 def test_a_large_batch_stays_resident_for_longer(kernel_backend, form, n):
     batch = multiprocessors(kernel_backend.device) + 1
     routes = [form.route((b, n, n), "float32", kernel_backend.device) for b in (batch - 1, batch)]
@@ -101,17 +98,22 @@ def test_a_large_resident_batch_at_any_offset(kernel_backend):
 
 
 @both_triangles
-@pytest.mark.parametrize(
-    ("n", "size"), [(33, 64), (64, 64), (65, 112), (112, 112), (113, 128), (128, 128)]
-)
+@pytest.mark.parametrize(("n", "size"), [(33, 64), (64, 64), (65, 112), (112, 112)])
 def test_a_large_batch_gives_a_matrix_fewer_warps(kernel_backend, form, n, size):
     batch = 2 * multiprocessors(kernel_backend.device) + 1
     routes = [form.route((b, n, n), "float32", kernel_backend.device) for b in (batch - 1, batch)]
-    assert routes == [
-        "resident 80x80" if n <= 80 else "resident 224x224",
-        f"resident {size}x{size}",
-    ]
+    assert routes == ["one tile 128x128", f"resident {size}x{size}"]
     assert_sound_in_a_batch(kernel_backend, form, batch, n)
+
+
+@both_triangles
+@pytest.mark.parametrize("n", [33, 39, 40, 41, 48, 113, 122, 128])
+def test_one_tile_fails_at_any_column_of_its_last_warps(kernel_backend, form, n):
+    """A warp has 16 rows, and eliminates them by slabs of eight and by pairs of columns."""
+    assert form.route((n, n), "float32", kernel_backend.device) == "one tile 128x128"
+    rows = sample(kernel_backend, range(n - 18, n - 1), 3, form, n)
+    faults = [(0, (row, row), value, row + 1) for row in [*rows, n - 1] for value in (-1.0, np.inf)]
+    assert_no(plant(kernel_backend, form, form.random(2 * len(faults), (n, n), "float32"), faults))
 
 
 @pytest.mark.parametrize("sm", [80, 100])
@@ -123,7 +125,7 @@ def test_other_cards_take_the_portable_routes(sm):
 
 @both_triangles
 def test_hard_families(kernel_backend, form, dtype):
-    sides, complaints = sorted({RESIDENT[dtype], RESIDENT[dtype] + 1, TILED[dtype] + 1}), []
+    sides, complaints = [RESIDENT[dtype], RESIDENT[dtype] + 1], []
     for n in sides if kernel_backend.emulated else [*sides, 320]:
         names = sample(kernel_backend, form.families, 2, form, dtype, n)
         complaints += kernel_backend.complaints(form, form.matrices(names, (n, n), dtype), names)
@@ -132,7 +134,7 @@ def test_hard_families(kernel_backend, form, dtype):
 
 @both_triangles
 def test_what_is_not_read_does_not_matter(kernel_backend, form, dtype):
-    n = TILED[dtype] + 3
+    n = RESIDENT[dtype] + 3
     (a,) = form.random(1, (n, n), dtype)
     spoiled = np.where(form.reads((n, n)), a, np.nan)
     if a.dtype.kind == "c":
@@ -142,7 +144,7 @@ def test_what_is_not_read_does_not_matter(kernel_backend, form, dtype):
 
 @both_triangles
 def test_buffers_at_any_offset(kernel_backend, form, dtype):
-    for n in sample(kernel_backend, [TILED[dtype] + 3, TILED[dtype] + 4], 1, form, dtype):
+    for n in sample(kernel_backend, [RESIDENT[dtype] + 3, RESIDENT[dtype] + 4], 1, form, dtype):
         operands = form.random(2, (n, n), dtype)
         operands[0][1] = np.nan
         assert_no(guarded_complaints(kernel_backend.device, form, operands))
@@ -207,6 +209,20 @@ def test_ragged_steps_and_sums_in_pieces(kernel_backend, n):
     """Hopper's kernel works by 8, 32 and 128 columns, and subtracts a sum after 512."""
     a = LOWER.matrices(["random"], (n, n), "float32")
     assert_no(kernel_backend.complaints(LOWER, a))
+
+
+@both_triangles
+@pytest.mark.parametrize("n", [230, 391])
+def test_polled_steps_are_those_that_a_counter_announces(kernel_backend, form, n):
+    """Hopper's kernel hands over by polling while it has a multiprocessor for each row of tiles."""
+    most = multiprocessors(kernel_backend.device) // -(-n // 128)
+    a = np.repeat(form.matrices(["graded_up"], (n, n), "float32"), most + 1, axis=0)
+    with (
+        forcing("warpgroups") if kernel_backend.emulated else kernel_backend.activated() as backend
+    ):
+        polled, counted = backend.run(form, a[:most]), backend.run(form, a)
+    assert_same_bits(polled, [x[:most] for x in counted])
+    assert_no(form.complaints([a[:most]], polled))
 
 
 def test_columns_of_tiles_that_go_in_fours(gpu):

@@ -73,6 +73,11 @@ inline void mma_half_afresh(float (&c)[4], const unsigned* top, const unsigned* 
   mma_half(c, top, bottom, right);
 }
 
+inline void mma_half(float (&c)[4], unsigned top, unsigned bottom, unsigned right) {
+  const unsigned words[3][2] = {{top}, {bottom}, {right}};
+  mma_half(c, words[0], words[1], words[2]);
+}
+
 inline void mma_double(double (&c)[4], const double* top, const double* bottom,
                        const double* right) {
   emulator::mma(c, top, bottom, right,

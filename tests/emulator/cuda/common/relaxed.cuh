@@ -5,8 +5,16 @@
 
 namespace jaxlinalg::cuda {
 
-inline void store_relaxed(unsigned* slot, unsigned word) {
+inline void store_relaxed(unsigned* slot, unsigned word, bool wanted = true) {
+  if (!wanted) return;
   *slot = word;
+  emulator::bring_news();
+}
+
+inline void store_relaxed(void* slots, const float (&words)[4], bool wanted) {
+  if (!wanted) return;
+  if (reinterpret_cast<std::uintptr_t>(slots) % sizeof words != 0) __builtin_trap();
+  std::memcpy(slots, words, sizeof words);
   emulator::bring_news();
 }
 
@@ -25,7 +33,7 @@ T* opaque(T* pointer) {
   return pointer;
 }
 
-template <class Look>
+template <unsigned kStoreCycles = 0, class Look>
 void poll(Look has_arrived) {
   while (!has_arrived()) emulator::wait_for_news();
   sync_warp();
