@@ -52,7 +52,7 @@ class DiagonalTile {
 #pragma unroll
       for (int i = 2; i < 14; i += 4) {
         if (i == 2 || i / 2 <= later)
-          rows_.add<4, 1>(i, 2, parts, solved(pair, pair) + i * WarpRows::kBlockRow);
+          rows_.add<4, 1>(i, 2, parts, solved(pair, pair) + i * StepPart::kBlockRow);
       }
     }
     named_barrier_arrive(TileStorage::kPairSolved, threads_from(rows_.warp));

@@ -56,16 +56,16 @@ class Epilogue {
           for (int half = 0; half < 2; ++half) target.store(parts[2 * i + slab], slab, half);
         }
         if (i == 1) break;
-        rows_.add<2, 1>(2, 0, parts, corner + 2 * WarpRows::kBlockRow);
+        rows_.add<2, 1>(2, 0, parts, corner + 2 * StepPart::kBlockRow);
         storage_.second_pair[step].wait(count_.below_diagonal);
       }
       outbox_.finish(step);
 #pragma unroll
       for (int i = 4; i < kHalfTile / kSlab; i += 4) {
         if (step + i / 4 < kStepsPerTile)
-          rows_.add<4, 2>(i, 4, parts, corner + i * WarpRows::kBlockRow);
+          rows_.add<4, 2>(i, 4, parts, corner + i * StepPart::kBlockRow);
       }
-      ring.release();
+      ring.release_to_tma();
       if (++step == kStepsPerTile) return;
       outbox_.await(step);
     }

@@ -18,6 +18,8 @@ using SlabRow = Vector<unsigned, 4>;
 struct StepPart {
   SlabRow blocks[kHalfTile / 8][kSlabsPerStep][8];
 
+  static constexpr int kBlockRow = kSlabsPerStep * 8;  // from a block to the one below
+
   JAXLINALG_INLINE static int place(unsigned row, int slab) {
     return (row / 8 * kSlabsPerStep + slab) * 8 + row % 8;
   }

@@ -14,7 +14,7 @@ namespace jaxlinalg::cuda::cholesky {
 // A signalling NaN in float32, and in each half one that no conversion gives.
 constexpr unsigned kBlank = 0xff80ff80;
 
-// Those before them arrive in time by the counter.
+// The last steps of a diagonal tile's sum. Earlier ones arrive in time by the counter.
 constexpr int kPolledSteps = 2;
 
 // The blocks that blank a band's part, beside those that set up the headers.
@@ -69,7 +69,7 @@ JAXLINALG_INLINE void receive_step(Step& target, const SlabRow* first, const Sla
 // The same by one warp, for a pair of slabs in a step of a diagonal tile.
 JAXLINALG_INLINE void receive_pair(Step& target, const SlabRow* high, const SlabRow* low, int step,
                                    int pair) {
-  constexpr int kMost = kHalfTile / 8, kStride = kSlabsPerStep * 8;
+  constexpr int kMost = kHalfTile / 8, kStride = StepPart::kBlockRow;
   const int lane = threadIdx.x % kWarp,
             place = StepPart::place(2 * kSlab * pair, 2 * pair) + lane % 16;
   const int blocks = kMost - step * kSlabsPerStep - 2 * pair;

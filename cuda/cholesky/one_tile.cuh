@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/cholesky/diagonal_tile.cuh"
-#include "cuda/cholesky/trapezoid.cuh"
+#include "cuda/cholesky/square_copy.cuh"
 
 namespace jaxlinalg::cuda::cholesky {
 
@@ -39,16 +39,13 @@ class OneTile {
     sync_warp();
 
     float* const factor = static_cast<float*>(task_.buffers.factor) + start_;
-    Trapezoid{n_, top_, 0, count_, n_, task_.upper != task_.column_major}.store<kWarp>(factor,
-                                                                                       *this);
+    for_each_square(n_, task_.upper != task_.column_major,
+                    [&](const SquareCopy& square) { square.store(factor); });
     const int info = block_any(failed < n_) ? least_of_block(failed) + 1 : 0;
     if (task_.buffers.info && threadIdx.x == 0) task_.buffers.info[blockIdx.x] = info;
     if (info != 0 && !task_.partial)
       fill_window<kWarp>(factor + top_ * n_, n_, count_, n_, not_a_number<float>());
   }
-
-  // The warp's rows, as a layout of Trapezoid.
-  JAXLINALG_INLINE float* valid_row(int row) const { return storage_.tile.valid_row(top_ + row); }
 
  private:
   // In place of an Outbox: the tile is there from the start, and no job follows.
@@ -62,33 +59,22 @@ class OneTile {
     JAXLINALG_INLINE void finish(int) const {}
   };
 
-  JAXLINALG_INLINE void fetch(const float* a) const {
-    if (task_.symmetrize) {
-      for_each_vector_in_window<kWarp>(
-          a + top_ * n_, n_, count_, n_, [&]<class V>(int row, int col, const V& vector) {
-            copy_async(reinterpret_cast<V*>(valid_row(row) + col), &vector);
-          });
-    } else {
-      Trapezoid{n_, top_, 0, count_, top_ + count_, task_.upper}.fetch<kWarp>(a, *this);
+  // Of the warp's rows, up to that column.
+  template <class Visit>
+  JAXLINALG_INLINE void for_each_square(int cols, bool upper, Visit visit) const {
+#pragma unroll 1
+    for (int left = 0; left < cols; left += kHalfStep) {
+      visit(SquareCopy({n_, 0, 0, top_ + count_, cols, upper}, top_, left));
+      sync_warp();
     }
-    wait_for_copies();
-    task_.symmetrize ? symmetrize() : sync_warp();
   }
 
-  JAXLINALG_INLINE void symmetrize() const {
-    sync_block();
-#pragma unroll 1
-    for (int left = 0; left < top_ + kRows; left += kWarp) {
-      const int col = left + rows_.lane;
-      float image[kRows];
-      if (col < top_ + kRows) load_packs(image, storage_.tile.valid_row(col) + top_);
-      sync_warp();
-#pragma unroll
-      for (int i = 0; i < kRows; ++i) {
-        float& entry = valid_row(0)[PermutedTile::offset(i) + col];
-        if (col < top_ + i) entry = hermitian_mean(entry, image[i]);
-      }
-    }
+  JAXLINALG_INLINE void fetch(const float* a) const {
+    const auto each = [&](auto visit) { for_each_square(top_ + count_, task_.upper, visit); };
+    each([&](const SquareCopy& square) { square.fetch(a, task_.symmetrize); });
+    if (task_.symmetrize) each([&](const SquareCopy& square) { square.symmetrize(a); });
+    wait_for_copies();
+    sync_warp();
   }
 
   // After a barrier.
@@ -108,6 +94,7 @@ class OneTile {
   const std::int64_t start_;
 };
 
+// A template, so that only float32's table compiles it.
 template <class Work>
 __global__ void __launch_bounds__(Work::kMostThreads, 2) cholesky_of_one_tile(Task<Cholesky> task) {
   await_earlier_kernels();

@@ -48,7 +48,7 @@ class Producer {
 
   JAXLINALG_INLINE void bring_earlier(SharedStorage::Stage& stage, Mbarrier& full, int step) {
     const int last = step + kSteps - 1;
-    // The consumers fill those themselves.
+    // The consumers poll for the last steps, and fill their stages themselves.
     if (on_chain_ && job_.on_diagonal() && step + kPolledSteps >= job_.earlier_steps())
       return full.arrive();
     if (leads()) {

@@ -34,8 +34,8 @@ struct SharedStorage : TileStorage {
   // Each step of `tile` goes round by itself: from the copiers to the consumers, to the thread that
   // signals it, and back. A job is a phase.
   Mbarrier fetched[kStepsPerTile], finished[kStepsPerTile], signalled[kStepsPerTile];
-  // That of a diagonal tile's step may come after the stage is full. A job below the diagonal is a
-  // phase.
+  // The second pair of slabs in a diagonal tile's step may come after the stage is full. A job
+  // below the diagonal is a phase.
   Mbarrier second_pair[kStepsPerTile];
 
   JAXLINALG_INLINE static SharedStorage& get() {

@@ -37,7 +37,6 @@ struct TileStorage {
 class WarpRows {
  public:
   static constexpr int kRows = 2 * kSlab;
-  static constexpr int kBlockRow = kSlabsPerStep * 8;  // from a block of a step to the one below
 
   // The shuffle keeps what follows from the lane in registers.
   JAXLINALG_INLINE explicit WarpRows(int warp)
@@ -116,7 +115,8 @@ class WarpRows {
     x[slab].normalize(kRooted ? last : Pivots(last.at[1], last.at[2], last.at[3]).roots());
     const SplitSlab parts(x[slab]);
     if (slab == 0)
-      parts.update(x[1], word(square + kBlockRow), word(square + kBlockRow + Step::kLow));
+      parts.update(x[1], word(square + StepPart::kBlockRow),
+                   word(square + StepPart::kBlockRow + Step::kLow));
     keep(x[slab], pair, slab);
     return parts;
   }
@@ -130,8 +130,8 @@ class WarpRows {
 #pragma unroll
     for (int i = 0; i < kDeep * kCount; ++i) {
       unsigned (&words)[4] = b[i / kCount][i % kCount];
-      ldmatrix_x4(right[i % kCount * kBlockRow + i / kCount * 16].at, words[0], words[1], words[2],
-                  words[3]);
+      ldmatrix_x4(right[i % kCount * StepPart::kBlockRow + i / kCount * 16].at, words[0], words[1],
+                  words[2], words[3]);
     }
     float products[kCount][4] = {};
     const auto multiply = [&](int pair, int own, int other) {

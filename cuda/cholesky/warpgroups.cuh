@@ -111,7 +111,7 @@ class WarpgroupCholesky {
   }
 
   // A release waits for the stores to arrive, which would hold up the consumers. The copiers'
-  // stores would hold up the release.
+  // stores would hold up the release. A job that polls may overtake the signals of the one before.
   JAXLINALG_INLINE static void signal_progress(const TiledTask& task) {
     SharedStorage& storage = SharedStorage::get();
     for_each_job(task, [&](const TileJob& job, JobCount count) {
@@ -120,7 +120,7 @@ class WarpgroupCholesky {
       for (int step = 0; step < kStepsPerTile; ++step) {
         storage.finished[step].wait(count.all);
         if (threadIdx.x % kWarp == 0) {
-          if (!job.is_last()) store_release(progress, job.earlier_steps() + step + 1);
+          if (!job.is_last()) raise_release(progress, job.earlier_steps() + step + 1);
           storage.signalled[step].arrive();
         }
         sync_warp();

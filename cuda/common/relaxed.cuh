@@ -10,7 +10,6 @@ __device__ __forceinline__ void store_relaxed(unsigned* slot, unsigned word) {
   asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(slot), "r"(word) : "memory");
 }
 
-// Adjacent words, in one aligned access.
 // The same if it is `wanted`, with no branch.
 __device__ __forceinline__ void store_relaxed(unsigned* slot, unsigned word, bool wanted) {
   asm volatile(
@@ -19,7 +18,7 @@ __device__ __forceinline__ void store_relaxed(unsigned* slot, unsigned word, boo
       : "memory");
 }
 
-// Adjacent words, in one aligned access.
+// The same for four adjacent words, in one aligned access.
 __device__ __forceinline__ void store_relaxed(void* slots, const float (&words)[4], bool wanted) {
   asm volatile(
       "{.reg .pred p; setp.ne.b32 p, %5, 0; @p st.relaxed.gpu.global.v4.f32 [%0], {%1, %2, %3, "
@@ -28,6 +27,7 @@ __device__ __forceinline__ void store_relaxed(void* slots, const float (&words)[
       : "memory");
 }
 
+// Adjacent words, in one aligned access.
 template <int kCount>
 __device__ __forceinline__ void load_relaxed(unsigned (&words)[kCount], const void* slots) {
   if constexpr (kCount == 1) {

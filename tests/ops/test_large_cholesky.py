@@ -98,22 +98,33 @@ def test_a_large_resident_batch_at_any_offset(kernel_backend):
 
 
 @both_triangles
-@pytest.mark.parametrize(("n", "size"), [(33, 64), (64, 64), (65, 112), (112, 112)])
+@pytest.mark.parametrize(("n", "size"), [(33, 64), (64, 64), (65, 96), (96, 96)])
 def test_a_large_batch_gives_a_matrix_fewer_warps(kernel_backend, form, n, size):
     batch = 2 * multiprocessors(kernel_backend.device) + 1
     routes = [form.route((b, n, n), "float32", kernel_backend.device) for b in (batch - 1, batch)]
-    assert routes == ["one tile 128x128", f"resident {size}x{size}"]
+    assert routes == [
+        "resident 80x80" if n <= 80 else "one tile 128x128",
+        f"resident {size}x{size}",
+    ]
     assert_sound_in_a_batch(kernel_backend, form, batch, n)
 
 
 @both_triangles
-@pytest.mark.parametrize("n", [33, 39, 40, 41, 48, 113, 122, 128])
+@pytest.mark.parametrize("n", [81, 87, 88, 89, 96, 113, 122, 128])
 def test_one_tile_fails_at_any_column_of_its_last_warps(kernel_backend, form, n):
     """A warp has 16 rows, and eliminates them by slabs of eight and by pairs of columns."""
     assert form.route((n, n), "float32", kernel_backend.device) == "one tile 128x128"
     rows = sample(kernel_backend, range(n - 18, n - 1), 3, form, n)
     faults = [(0, (row, row), value, row + 1) for row in [*rows, n - 1] for value in (-1.0, np.inf)]
     assert_no(plant(kernel_backend, form, form.random(2 * len(faults), (n, n), "float32"), faults))
+
+
+@pytest.mark.parametrize(("n", "jitter"), [(64, 1e-6), (128, 4e-6), (260, 8e-6)])
+def test_a_smooth_kernel_needs_little_jitter(kernel_backend, n, jitter):
+    rng = np.random.default_rng(n)
+    x, amplitudes = rng.random((4, n, 1)), 4 ** rng.random((4, 1, 1))
+    a = amplitudes * (np.exp(-((x - x.mT) ** 2) / 18) + jitter * np.eye(n))
+    assert_no(kernel_backend.complaints(LOWER, a.astype("float32")))
 
 
 @pytest.mark.parametrize("sm", [80, 100])

@@ -132,6 +132,10 @@ inline void store_relaxed(std::uint64_t* slot, std::uint64_t word) {
   emulator::bring_news();
 }
 
+inline void raise_release(int* counter, int value) {
+  store_release(counter, std::max(*counter, value));
+}
+
 inline int load_acquire(const int* counter) { return *counter; }
 inline std::uint64_t load_relaxed(const std::uint64_t* slot) { return *slot; }
 inline void spin_pause() { emulator::wait_for_news(); }
