@@ -59,7 +59,7 @@ constexpr auto table() {
         register_route<T, 24, 8>(),
         register_route<T, 32, 16, 256>(),
         resident_route<T, 64, 1, 20>().when(many),
-        resident_route<T, 96, 2, 8>().when(many),
+        resident_route<T, 104, 2, 8>().when(many),
         // A tile would gain little here, and with its halves a smooth kernel needs more jitter.
         resident_route<T, 80, 8, 2>(),
         one_tile_route(),

@@ -157,7 +157,8 @@ void launch_tiled_cholesky(const Task<Cholesky>& task, Stream stream) {
   const int group = tiles >= 4 * device.tuning->cholesky.paired_tiles ? 4 : 1;
   const Grid grid{smaller<std::int64_t>(task.batch * tiles * bands, room), Shape::kThreads,
                   sizeof(typename Work::Shared)};
-  launch_with_headers<typename Work::T, cholesky_tiled<Arithmetic, Shape>>(
+  launch_with_headers<typename Work::T, init_headers<typename Work::T>,
+                      cholesky_tiled<Arithmetic, Shape>>(
       grid, stream,
       {task, Work::Store::workspace_bytes(n), group, sub_batch_size(task.batch, bands, room)});
 }

@@ -152,7 +152,7 @@ void launch_warpgroup_cholesky(const Task<Cholesky>& task, Stream stream) {
   const std::int64_t jobs = task.batch * tiles * (tiles + 1) / 2;
   const Grid grid{smaller<std::int64_t>(jobs, multiprocessors), SharedStorage::kThreads,
                   kStorageBytes};
-  launch_with_headers<float, cholesky_by_warpgroups<kParts>, init_for_hand_over<float>>(
+  launch_with_headers<float, init_for_hand_over<float>, cholesky_by_warpgroups<kParts>>(
       grid, stream, ordered, hands_over ? task.batch * tiles * kBlankersEach : 0);
 }
 

@@ -101,8 +101,9 @@ __global__ void __launch_bounds__(kStrip) report_tiled_failures(TiledTask task) 
                       not_a_number<T>());
 }
 
-// kKernel must begin with `await_earlier_kernels`. kInit may have `further` blocks.
-template <class T, auto kKernel, auto kInit = init_headers<T>>
+// kInit sets up the headers, and may have `further` blocks. As a default argument, nvcc would
+// compile it for the host alone. kKernel must call `await_earlier_kernels`.
+template <class T, auto kInit, auto kKernel>
 void launch_with_headers(Grid grid, Stream stream, const TiledTask& task,
                          std::int64_t further = 0) {
   const Grid strips{task.batch * ceil_div(task.n, kStrip), kStrip, 0, Start::kEarly};

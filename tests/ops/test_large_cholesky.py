@@ -98,7 +98,7 @@ def test_a_large_resident_batch_at_any_offset(kernel_backend):
 
 
 @both_triangles
-@pytest.mark.parametrize(("n", "size"), [(33, 64), (64, 64), (65, 96), (96, 96)])
+@pytest.mark.parametrize(("n", "size"), [(33, 64), (64, 64), (65, 104), (104, 104)])
 def test_a_large_batch_gives_a_matrix_fewer_warps(kernel_backend, form, n, size):
     batch = 2 * multiprocessors(kernel_backend.device) + 1
     routes = [form.route((b, n, n), "float32", kernel_backend.device) for b in (batch - 1, batch)]
