@@ -13,9 +13,9 @@ struct Job {
   int matrix, band, column;
 };
 
-// A sub-batch's first column is two jobs for each block: fewer would leave gaps.
-inline int sub_batch_size(std::int64_t batch, int bands, int blocks) {
-  return static_cast<int>(ceil_div(batch, ceil_div(batch, ceil_div(2 * blocks, bands))));
+// Of even sub-batches whose first columns have at most about so many jobs.
+inline int sub_batch_size(std::int64_t batch, int bands, int jobs) {
+  return static_cast<int>(ceil_div(batch, ceil_div(batch, ceil_div(jobs, bands))));
 }
 
 // Matrices go `sub_batch` at a time and columns `group` at a time, so that jobs that read the same

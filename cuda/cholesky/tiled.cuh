@@ -160,7 +160,7 @@ void launch_tiled_cholesky(const Task<Cholesky>& task, Stream stream) {
   launch_with_headers<typename Work::T, init_headers<typename Work::T>,
                       cholesky_tiled<Arithmetic, Shape>>(
       grid, stream,
-      {task, Work::Store::workspace_bytes(n), group, sub_batch_size(task.batch, bands, room)});
+      {task, Work::Store::workspace_bytes(n), group, sub_batch_size(task.batch, bands, 2 * room)});
 }
 
 template <class Arithmetic, class Shape>

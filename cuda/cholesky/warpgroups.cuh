@@ -1,11 +1,11 @@
 // Hopper's float32 Cholesky of matrices that take many blocks: left-looking by tiles of 128, in one
 // persistent kernel, with a tile for each job.
 //
-// The warps are specialized. A producer thread copies the finished steps left of the tile by TMA as
-// they appear. Two consumer warpgroups sum their products with wgmma, and then finish the tile.
-// Another thread signals each step, so the tiles below the diagonal are solved, and the next
-// diagonal tile is updated, while this one is still being factored. A warpgroup of copiers
-// meanwhile stores the tile and fetches the next.
+// The warps are specialized. A producer copies the finished steps left of the tile by TMA as they
+// appear. Two consumer warpgroups sum their products with wgmma, and then finish the tile. Another
+// warp signals each step, so the tiles below the diagonal are solved, and the next diagonal tile is
+// updated, while this one is still being factored. Two copiers meanwhile store the tile and fetch
+// the next.
 #pragma once
 
 #include "cuda/cholesky/consumer.cuh"
@@ -135,23 +135,21 @@ __global__ void __launch_bounds__(SharedStorage::kThreads, 1)
   if constexpr (kHasWgmma) WarpgroupCholesky<kParts>::run(task);
 }
 
-constexpr std::size_t kStorageBytes = sizeof(SharedStorage);
-
 template <int kParts>
 void launch_warpgroup_cholesky(const Task<Cholesky>& task, Stream stream) {
   const int n = static_cast<int>(task.n), tiles = ceil_div(n, kHalfTile);
   const int multiprocessors = current_device().multiprocessors;
   // Two columns together halve the traffic of long sums, which pays for their waits for each other.
   const int group = tiles >= current_device().tuning->cholesky.paired_tiles ? 2 : 1;
-  // Fewer jobs at once than this would leave gaps, and more would leave the L2 cache.
-  const int side_by_side = larger(8 * multiprocessors / tiles, multiprocessors / 2);
+  // Fewer jobs in a first column would leave gaps, and more would overflow the L2 cache.
+  const int sub_batch =
+      sub_batch_size(task.batch, tiles, larger(16 * multiprocessors / tiles, multiprocessors));
   // With more matrices, other jobs fill the waits.
   const bool hands_over = task.batch * tiles <= multiprocessors;
-  const TiledTask ordered{task, HalfBand::workspace_bytes(n), group,
-                          sub_batch_size(task.batch, tiles, side_by_side), hands_over};
+  const TiledTask ordered{task, HalfBand::workspace_bytes(n), group, sub_batch, hands_over};
   const std::int64_t jobs = task.batch * tiles * (tiles + 1) / 2;
   const Grid grid{smaller<std::int64_t>(jobs, multiprocessors), SharedStorage::kThreads,
-                  kStorageBytes};
+                  sizeof(SharedStorage)};
   launch_with_headers<float, init_for_hand_over<float>, cholesky_by_warpgroups<kParts>>(
       grid, stream, ordered, hands_over ? task.batch * tiles * kBlankersEach : 0);
 }
@@ -162,7 +160,7 @@ constexpr Route<Cholesky> warpgroup_route(const char* name, int size = kAnySize)
           size,
           size,
           launch_warpgroup_cholesky<kParts>,
-          [](const Cholesky&) { return kStorageBytes; },
+          [](const Cholesky&) { return sizeof(SharedStorage); },
           [](const Cholesky& problem) {
             return HalfBand::workspace_bytes(static_cast<int>(problem.n));
           }};
