@@ -157,6 +157,7 @@ void launch_tiled_cholesky(const Task<Cholesky>& task, Stream stream) {
   const int group = tiles >= 4 * device.tuning->cholesky.paired_tiles ? 4 : 1;
   const Grid grid{smaller<std::int64_t>(task.batch * tiles * bands, room), Shape::kThreads,
                   sizeof(typename Work::Shared)};
+  // A first column of under two jobs for each block would leave gaps.
   launch_with_headers<typename Work::T, init_headers<typename Work::T>,
                       cholesky_tiled<Arithmetic, Shape>>(
       grid, stream,
