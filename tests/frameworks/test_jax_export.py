@@ -54,11 +54,11 @@ def test_one_program_takes_any_batch(forward_backend: Backend, name: str, shape:
 
 
 def test_a_program_from_before_a_route_needed_a_workspace(kernel_backend: Backend) -> None:
-    form, shape = FORMS["cholesky"], (100, 100)
+    form, shape = FORMS["cholesky"], (150, 150)
     launch = form.plan([Spec(shape, "float32")], kernel_backend.device)[1]
     assert launch.workspace_per_matrix > 0
     with mock.patch.object(type(launch), "portable_workspace_per_matrix", 0):
-        program = exported(kernel_backend, lambda a: form(a), "2, 100, 100")
+        program = exported(kernel_backend, lambda a: form(a), "2, 150, 150")
     operands = form.random(2, shape, "float32")
     results = kernel_backend.run(program, *operands, framework="jax")
     assert_no(form.complaints(operands, results))
