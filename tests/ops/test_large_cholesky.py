@@ -110,6 +110,14 @@ def test_a_large_batch_gives_a_matrix_fewer_warps(kernel_backend, form, n, size)
 
 
 @both_triangles
+@pytest.mark.parametrize(("each", "n"), [(1, 81), (1, 128), (2, 105), (2, 112), (2, 113), (2, 128)])
+def test_one_tile_in_a_large_batch(kernel_backend, form, each, n):
+    batch = each * multiprocessors(kernel_backend.device) + 1
+    assert form.route((batch, n, n), "float32", kernel_backend.device) == "one tile 128x128"
+    assert_sound_in_a_batch(kernel_backend, form, batch, n)
+
+
+@both_triangles
 @pytest.mark.parametrize("n", [81, 87, 88, 89, 96, 113, 122, 128])
 def test_one_tile_fails_at_any_column_of_its_last_warps(kernel_backend, form, n):
     """A warp has 16 rows, and eliminates them by slabs of eight and by pairs of columns."""
@@ -137,6 +145,8 @@ def test_other_cards_take_the_portable_routes(sm):
 @both_triangles
 def test_hard_families(kernel_backend, form, dtype):
     sides, complaints = [RESIDENT[dtype], RESIDENT[dtype] + 1], []
+    if dtype == "float32":
+        sides += [80, 81]  # where one tile takes over
     for n in sides if kernel_backend.emulated else [*sides, 320]:
         names = sample(kernel_backend, form.families, 2, form, dtype, n)
         complaints += kernel_backend.complaints(form, form.matrices(names, (n, n), dtype), names)
