@@ -36,7 +36,7 @@ class Consumer {
       job_.on_diagonal() && rows_.warp < 4 ? add<kGroups / 2>(stage) : add<kGroups>(stage);
       if ((stages - left) % kStagesPerPiece == 0 && left > 2) subtract_piece();
     }
-    storage_.fetched[0].wait(count_.all);
+    outbox_.await(0);
     rows_.read_scales();
     Epilogue(header_, job_, count_, rows_, outbox_).run(ring_);
   }

@@ -31,7 +31,7 @@ struct SharedStorage : TileStorage {
   Job jobs[2];  // The last has no matrix.
   StepRing::Barriers stage_barriers;
   JobRing::Barriers job_barriers;
-  // Each step of `tile` goes round by itself: from the copiers to the consumers, to the thread that
+  // Each step of `tile` goes round by itself: from the copiers to the consumers, to the warp that
   // signals it, and back. A job is a phase.
   Mbarrier fetched[kStepsPerTile], finished[kStepsPerTile], signalled[kStepsPerTile];
   // The second pair of slabs in a diagonal tile's step may come after the stage is full. A job

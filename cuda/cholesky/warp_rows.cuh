@@ -6,7 +6,7 @@
 
 namespace jaxlinalg::cuda::cholesky {
 
-// A tile in shared memory, as a layout of Trapezoid. Each eight rows are permuted so that neither
+// A tile in shared memory. Each eight rows are permuted so that neither
 // a pack from each of eight, nor eight entries from each of four, conflict in the banks.
 struct PermutedTile {
   static constexpr int kStride = kHalfTile + 4;
@@ -15,9 +15,7 @@ struct PermutedTile {
   JAXLINALG_INLINE static int offset(unsigned row) {
     return (row / 8 * 8 + row % 4 * 2 + row / 4 % 2) * kStride;
   }
-  JAXLINALG_INLINE float* valid_row(int row) const {
-    return const_cast<float*>(entries) + offset(row);
-  }
+  JAXLINALG_INLINE float* valid_row(int row) { return entries + offset(row); }
 };
 
 // The start of shared memory.

@@ -31,17 +31,6 @@ __device__ __forceinline__ void mma_half(float (&c)[4], const unsigned* top, con
       : "r"(top[0]), "r"(bottom[0]), "r"(top[1]), "r"(bottom[1]), "r"(right[0]), "r"(right[1]));
 }
 
-// The same from zero.
-__device__ __forceinline__ void mma_half_afresh(float (&c)[4], const unsigned* top,
-                                                const unsigned* bottom, const unsigned* right) {
-  asm volatile(
-      "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
-      "{%10,%10,%10,%10};"
-      : "=f"(c[0]), "=f"(c[1]), "=f"(c[2]), "=f"(c[3])
-      : "r"(top[0]), "r"(bottom[0]), "r"(top[1]), "r"(bottom[1]), "r"(right[0]), "r"(right[1]),
-        "f"(0.0f));
-}
-
 // Half as deep, with one word of each.
 __device__ __forceinline__ void mma_half(float (&c)[4], unsigned top, unsigned bottom,
                                          unsigned right) {

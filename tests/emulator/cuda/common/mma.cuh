@@ -67,12 +67,6 @@ inline void mma_half(float (&c)[4], const unsigned* top, const unsigned* bottom,
   });
 }
 
-inline void mma_half_afresh(float (&c)[4], const unsigned* top, const unsigned* bottom,
-                            const unsigned* right) {
-  std::fill_n(c, 4, 0.0f);
-  mma_half(c, top, bottom, right);
-}
-
 inline void mma_half(float (&c)[4], unsigned top, unsigned bottom, unsigned right) {
   const unsigned words[3][2] = {{top}, {bottom}, {right}};
   mma_half(c, words[0], words[1], words[2]);
