@@ -41,6 +41,16 @@ bool is_square(const Kind& kind) { return rows(kind.operand) == cols(kind.operan
 
 double cube(std::int64_t order) { return static_cast<double>(order) * order * order; }
 
+// The shapes to which squares up to these are padded. The kernels are faster on aligned rows, and
+// every limit on their orders is a multiple of 4.
+Kind with_aligned_rows(const Kind& square) {
+  const std::int64_t n = rows(square.operand), order = (n + 3) / 4 * 4;
+  Kind padded{square.operand, square.results, square.count};
+  std::ranges::replace(padded.operand.shape, n, order);
+  for (Item& result : padded.results) std::ranges::replace(result.shape, n, order);
+  return padded;
+}
+
 // The copies count in 32 bits. A batch of one needs none.
 bool is_too_large_to_copy(const Kind& kind) {
   for (std::size_t i = 0; i <= kind.results.size(); ++i) {
@@ -61,16 +71,22 @@ ListSchedule::ListSchedule(const Kernel& kernel, ListCall call, std::size_t most
     return std::tuple(kind.operand.type.name, is_square(kind), rows(kind.operand),
                       cols(kind.operand));
   });
-  footprint_ = kernel_.footprint(batch_call(call_.kinds.at(0), 1, false));
-  std::vector<std::size_t> workspaces;
+  Call planned = batch_call(call_.kinds.at(0), 1, false);  // One serves all, to spare allocations.
+  footprint_ = kernel_.footprint(planned);
+  const auto plan = [&](Kind& kind) {
+    planned.batch = kind.count;
+    planned.operands[0] = kind.operand;
+    planned.results = kind.results;
+    const Plan found = kernel_.plan(planned);
+    kind.workspace_per_matrix =
+        std::max(found.workspace_per_matrix, portable ? found.fallback_workspace_per_matrix : 0);
+  };
   std::size_t arrays = 0, largest = 0;
-  for (const Kind& kind : call_.kinds) {
-    const Plan plan = kernel_.plan(batch_call(kind, kind.count, false));
-    workspaces.push_back(
-        std::max(plan.workspace_per_matrix, portable ? plan.fallback_workspace_per_matrix : 0));
+  for (Kind& kind : call_.kinds) {
+    plan(kind);
     for (std::size_t i = 0; i <= kind.results.size(); ++i)
       arrays += kind.count * bytes_of(array_of(kind, i));
-    largest = std::max(largest, kind.count * (bytes_of(kind.operand) + workspaces.back()));
+    largest = std::max(largest, kind.count * (bytes_of(kind.operand) + kind.workspace_per_matrix));
   }
   constexpr std::size_t kLeastBudget = 4 << 20;
   const std::size_t budget =
@@ -79,10 +95,10 @@ ListSchedule::ListSchedule(const Kernel& kernel, ListCall call, std::size_t most
   // Whatever the framework does with the results, both get the same batches.
   const auto bytes = [&](const Batch& batch) { return layout(batch, false).bytes; };
   std::vector<Batch> batches;
-  for (std::size_t k = 0; k < call_.kinds.size(); ++k) {
-    const Kind& kind = call_.kinds[k];
+  for (const Kind& kind : call_.kinds) {
     if (!batches.empty() && can_join(batches.back(), kind)) {
       Batch& last = batches.back();
+      if (!last.is_padded()) plan(last.padded.emplace(with_aligned_rows(last.kind())));
       last.parts.push_back({&kind, 0, kind.count});
       last.count += kind.count;
       if (bytes(last) <= budget) {
@@ -93,7 +109,7 @@ ListSchedule::ListSchedule(const Kernel& kernel, ListCall call, std::size_t most
       last.count -= kind.count;
     }
     for (std::int64_t first = 0; first < kind.count;) {
-      Batch batch{{{&kind, first, kind.count - first}}, kind.count - first, workspaces[k]};
+      Batch batch{{{&kind, first, kind.count - first}}, kind.count - first};
       while (batch.count > 1 && (bytes(batch) > budget || is_too_large_to_copy(kind)))
         batch.count = batch.parts[0].count = (batch.count + 1) / 2;
       first += batch.count;
@@ -183,6 +199,7 @@ ListSchedule::Layout ListSchedule::layout(const Batch& batch, bool stacked_resul
     return std::exchange(found.bytes, found.bytes + aligned(batch.count * each));
   };
   const Kind& kind = batch.kind();
+  found.arrays.reserve(1 + kind.results.size());
   for (std::size_t i = 0; i <= kind.results.size(); ++i) {
     const bool stays = batch.count == 1 || (i < 2 && has_table(batch)) ||
                        (i > 0 ? stacked_results && !batch.is_padded() : gathered_into(kind) > 0);
@@ -190,7 +207,7 @@ ListSchedule::Layout ListSchedule::layout(const Batch& batch, bool stacked_resul
   }
   found.kept = take(batch.is_padded() ? rows(kind.operand) * sizeof(std::int32_t) : 0);
   found.table = take(has_table(batch) ? 2 * sizeof(void*) : 0);
-  found.workspace = take(batch.workspace_per_matrix);
+  found.workspace = take(kind.workspace_per_matrix);
   return found;
 }
 
@@ -221,9 +238,9 @@ void ListSchedule::run(const Batch& batch, char* memory, Stream stream) const {
   const std::size_t arrays = places.arrays.size();
   std::vector<void*> addresses;
   std::vector<Stack> stacks;
+  void* const* const own = &batch.parts[0].kind->addresses[batch.parts[0].first * arrays];
   for (std::size_t i = 0; i < arrays; ++i) {
-    addresses.push_back(places.arrays[i] ? memory + *places.arrays[i]
-                                         : kind.addresses[batch.parts[0].first * arrays + i]);
+    addresses.push_back(places.arrays[i] ? memory + *places.arrays[i] : own[i]);
     stacks.push_back({window(array_of(kind, i), addresses[i]), entry_bytes(array_of(kind, i))});
   }
   const auto items = [&](std::size_t array) {
@@ -250,7 +267,7 @@ void ListSchedule::run(const Batch& batch, char* memory, Stream stream) const {
   const std::span<void* const> all(addresses);
   kernel_.run(batch_call(kind, batch.count, batch.is_padded()),
               {all.first(1), all.subspan(1), table},
-              {memory + places.workspace, batch.count * batch.workspace_per_matrix}, stream);
+              {memory + places.workspace, batch.count * kind.workspace_per_matrix}, stream);
 
   auto* const kept = reinterpret_cast<std::int32_t*>(memory + places.kept);
   if (batch.is_padded() && call_.padding == Padding::kZeroEigenvalues) {

@@ -16,7 +16,8 @@ struct Kind {
   std::vector<Item> results;
   std::int64_t count = 0;
   // For each item its operand's address, and then its results'. Planning needs none.
-  std::vector<void*> addresses;
+  std::vector<void*> addresses = {};
+  std::size_t workspace_per_matrix = 0;  // which the schedule finds
 };
 
 struct ListCall {
@@ -44,16 +45,16 @@ class ListSchedule {
     std::int64_t first, count;
   };
 
-  // The first part has the largest items, and gives the batch its shapes.
+  // The first part has the largest items.
   struct Batch {
     std::vector<Part> parts;
     std::int64_t count = 0;
-    std::size_t workspace_per_matrix;
-    double wasted = 0;  // the cubes of the orders that padding adds
+    std::optional<Kind> padded = {};  // the shapes that several parts are given
+    double wasted = 0;                // the cubes of the orders that padding adds
     int lane = 0;
 
     double time() const;  // roughly, in cubes of orders
-    const Kind& kind() const { return *parts.front().kind; }
+    const Kind& kind() const { return is_padded() ? *padded : *parts.front().kind; }
     bool is_padded() const { return parts.size() > 1; }
   };
 
