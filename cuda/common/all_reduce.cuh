@@ -40,22 +40,41 @@ struct AllReduce {
     while (load_relaxed(slot(sender, round, 0)) >> 32 != round + 1) spin_pause();
   }
 
-  JAXLINALG_INLINE T receive(int sender, unsigned round, int index) const {
-    unsigned parts[kWords];
-    while (true) {
+  // What a slot holds. Its loads are waited for only when it is used.
+  struct Contents {
+    std::uint64_t words[kWords];
+
+    JAXLINALG_INLINE bool are_of(unsigned round) const {
       bool arrived = true;
 #pragma unroll
-      for (int i = 0; i < kWords; ++i) {
-        const std::uint64_t word = load_relaxed(slot(sender, round, index) + i * kWidth);
-        parts[i] = static_cast<unsigned>(word);
-        arrived &= word >> 32 == round + 1;
-      }
-      if (arrived) break;
+      for (const std::uint64_t word : words) arrived &= word >> 32 == round + 1;
+      return arrived;
+    }
+
+    JAXLINALG_INLINE T value() const {
+      unsigned parts[kWords];
+#pragma unroll
+      for (int i = 0; i < kWords; ++i) parts[i] = static_cast<unsigned>(words[i]);
+      T whole;
+      memcpy(&whole, parts, sizeof whole);
+      return whole;
+    }
+  };
+
+  JAXLINALG_INLINE Contents peek(int sender, unsigned round, int index) const {
+    Contents found;
+#pragma unroll
+    for (int i = 0; i < kWords; ++i)
+      found.words[i] = load_relaxed(slot(sender, round, index) + i * kWidth);
+    return found;
+  }
+
+  JAXLINALG_INLINE T receive(int sender, unsigned round, int index) const {
+    while (true) {
+      const Contents found = peek(sender, round, index);
+      if (found.are_of(round)) return found.value();
       spin_pause();
     }
-    T value;
-    memcpy(&value, parts, sizeof value);
-    return value;
   }
 
   // The sum of what senders `first`, `first + step` and so on before `end` send, in that order.

@@ -78,8 +78,8 @@ struct alignas(16) Elimination {
 
 // Folds a vector into a triangle of order `n`. Each of kLanes lanes has a row and its entry `w`,
 // and gets its column's rotation. What lies beyond the diagonal or the order reaches nothing else.
-template <int kLanes, class T>
-JAXLINALG_INLINE Elimination<T> fold_into_triangle(T* row, T w, int n, bool downdate) {
+template <int kLanes, class Row, class T>
+JAXLINALG_INLINE Elimination<T> fold_into_triangle(Row row, T w, int n, bool downdate) {
   constexpr int kTogether = smaller<int>(kLanes, 32 / sizeof(T));
   const int own = threadIdx.x % kLanes;
   const T diagonal = row[own];
@@ -122,8 +122,46 @@ JAXLINALG_INLINE Elimination<T> fold_into_triangle(T* row, T w, int n, bool down
 }
 
 template <class T>
-JAXLINALG_INLINE bool is_sound(T entry, bool on_diagonal) {
-  return is_finite(entry) && (!on_diagonal || real(entry) > 0);
+struct Substituted {
+  bool found;
+  Elimination<T> rotation;
+  T pivot;  // the new one
+};
+
+// A warp's rotations for `fold_into_triangle`, by a chain that is a third as long, unless an entry
+// is extreme. With p = L^-1 w, rotation j zeroes L_jj p_j / sqrt(1 + |p_0|^2 + ... + |p_(j-1)|^2).
+// A downdate subtracts the squares.
+template <class Row, class T>
+JAXLINALG_INLINE Substituted<T> substitute(Row row, T w, int n, bool downdate) {
+  using R = Real<T>;
+  const int own = threadIdx.x % kWarp;
+  T pivot = row[own], head{};
+  const T inverse = reciprocal(pivot), phase = Root<R>(add_square(R(0), pivot)).divide(pivot);
+  R squares = 0, earlier = 0;
+#pragma unroll
+  for (int first = 0; first < kWarp; first += Row::kTogether) {
+    T entries[Row::kTogether];
+    row.load(entries, first);
+#pragma unroll
+    for (int j = 0; j < Row::kTogether; ++j) {
+      if (first + j == own) head = w, earlier = squares;
+      const T p = lanes_broadcast<kWarp>(w * inverse, first + j);
+      w = fma(-p, entries[j], w);
+      squares = add_square(squares, p);
+    }
+  }
+  // A downdate's errors grow as its sum cancels.
+  const R most = downdate ? R(0.5) : 1 / Limits<R>::kSafeSquare;
+  const bool ordinary = Elimination<T>::is_ordinary(pivot, T{}) &&
+                        Elimination<T>::is_ordinary(pivot, head) &&
+                        add_square(earlier, head * inverse) < most;
+  head = Root<R>(downdate ? 1 - earlier : 1 + earlier).divide(head);
+  Elimination<T> rotation = Elimination<T>::of_ordinary(pivot, head, downdate);
+  if (!downdate) {  // The later heads were found without this pivot's phase.
+    rotation.c = rotation.c * conj(phase);
+    rotation.d = rotation.d * conj(phase);
+  }
+  return {!warp_any(!ordinary && own < n), rotation, pivot};
 }
 
 }  // namespace jaxlinalg::cuda::update

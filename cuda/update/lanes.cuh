@@ -43,8 +43,8 @@ __global__ void __launch_bounds__(UpdateSlot<T, kSize>::Team::kBlockThreads)
 
   bool failed = false;
 #pragma unroll
-  for (int j = 0; j < kSize; ++j) failed |= present && j <= own && !is_sound(row[j], j == own);
-  failed = lanes_max<kSize>(int{failed});
+  for (int j = 0; j < kSize; ++j) failed |= j <= own && !is_finite(row[j]);
+  failed = lanes_max<kSize>(int{present && (failed || real(row[own]) <= 0)});
   if (own == 0) chunk.slot().failed = failed;
   sync_block();
   chunk.store(static_cast<T*>(task.buffers.updated), n, n, task.upper,

@@ -6,21 +6,43 @@
 
 #include "cuda/common/all_reduce.cuh"
 #include "cuda/common/clear.cuh"
+#include "cuda/common/failures.cuh"
 #include "cuda/update/elimination.cuh"
 #include "cuda/update/routes.h"
+#include "cuda/update/tile.cuh"
 
 namespace jaxlinalg::cuda::update {
 
 // The vectors of one sweep over a strip. With more, fewer strips would fit in a multiprocessor.
 constexpr int kSweepVectors = 4;
 
+// Where a strip leaves the rotations of one vector, a lane's each.
+template <class T>
+struct Mailbox {
+  using Slots = AllReduce<Elimination<T>, kWarp>;
+  using Contents = typename Slots::Contents;
+  static constexpr int kWords = Slots::kWords * kWarp;  // of one sender's first round
+  Slots slots;
+
+  JAXLINALG_INLINE void send(Elimination<T> own) const { slots.send(0, 0, threadIdx.x, own); }
+  JAXLINALG_INLINE Contents peek() const { return slots.peek(0, 0, threadIdx.x); }
+
+  // After a `peek` that has `seen` them, or came too soon. All later strips wait for the same
+  // words, so those that are in no hurry poll only the first.
+  JAXLINALG_INLINE Elimination<T> receive(const Contents& seen, bool urgent) const {
+    if (!warp_any(!seen.are_of(0))) return seen.value();
+    if (!urgent) slots.await(0, 0);
+    return slots.receive(0, 0, threadIdx.x);
+  }
+};
+
 template <class T>
 struct StripTask : Task<CholeskyUpdate> {
   // One row for each matrix, zero at the start: a word of counters, and then each vector's
   // rotations. The first matrix's ticket counter serves all.
   static constexpr int kFailed = 0, kTicket = 1;
-  using Mail = AllReduce<Elimination<T>, kWarp>;
   Matrices<std::uint64_t> slots;
+  bool aligned;  // Every row of both factors starts a pack.
 
   __host__ __device__ Matrices<int> counters() const {
     return {reinterpret_cast<int*>(slots.data), 0, 2 * slots.batch_stride};
@@ -29,90 +51,103 @@ struct StripTask : Task<CholeskyUpdate> {
 
 template <class T>
 struct StripStorage {
-  using Tile = T[kWarp][kWarp + 1];
-  Elimination<T> rotations[kSweepVectors][kWarp];
-  Tile tiles[2];
+  // The tiles of a span are stored and replaced together: memory is slow on fewer bytes of a row.
+  static constexpr int kSpan = ceil_div<int>(256, kWarp * sizeof(T));
+  static constexpr int kStages = larger<int>(2, 24 / sizeof(T));
+
+  Elimination<T> rotations[kWarp];
   T w[kSweepVectors][kWarp];
+  Tile<T> tiles[kStages];
+
+  // A small factor does not reach the last stages.
+  static constexpr std::size_t bytes(std::int64_t strips) {
+    return sizeof(StripStorage) - larger<std::int64_t>(0, kStages - strips) * sizeof(Tile<T>);
+  }
 };
 
-template <class T>
+template <class T, bool kUpper>
 struct Strip {
+  using Row = TileRow<T, kUpper>;
+  static constexpr int kSpan = StripStorage<T>::kSpan, kStages = StripStorage<T>::kStages;
+
   const StripTask<T>& task;
   StripStorage<T>& shared;
   std::int64_t matrix;
   int index, lane = threadIdx.x;
 
-  // The strips are its senders. Two vectors make its two rounds.
-  JAXLINALG_INLINE typename StripTask<T>::Mail mail(std::int64_t vector) const {
-    using Mail = typename StripTask<T>::Mail;
-    return {&task.slots(matrix, 0, 1 + vector / 2 * Mail::words(ceil_div(task.n, kWarp)))};
+  JAXLINALG_INLINE Mailbox<T> mail(std::int64_t vector, int strip) const {
+    const std::int64_t place = vector * ceil_div(task.n, kWarp) + strip;
+    return {{&task.slots(matrix, 0, 1 + place * Mailbox<T>::kWords)}};
   }
 
-  // Calls visit(copy in shared memory, element, how far below the tile's diagonal it lies in L) for
-  // the lane's part of a tile, in an order that coalesces.
+  JAXLINALG_INLINE Tile<T>& stage(unsigned tile) const { return shared.tiles[tile % kStages]; }
+
   template <class Element, class Visit>
-  JAXLINALG_INLINE void for_tile(Element* matrices, int tile, Visit visit) const {
+  JAXLINALG_INLINE void for_each_vector(Element* matrices, int tile, Visit visit) const {
     const int n = static_cast<int>(task.n);
-    const int top = (task.upper ? tile : index) * kWarp;
-    const int col = (task.upper ? index : tile) * kWarp + lane;
-    if (col >= n) return;
-    Element* const corner = matrices + (matrix * n + top) * n + col;
-    const auto walk = [&](int rows, bool upper) {
-#pragma unroll 8
-      for (int row = 0; row < rows; ++row) {
-        const int i = upper ? lane : row, j = upper ? row : lane;
-        visit(shared.tiles[tile % 2][i][j], corner[row * n], i - j);
-      }
-    };
-    task.upper ? walk(smaller(kWarp, n - top), true) : walk(smaller(kWarp, n - top), false);
+    const int top = (kUpper ? tile : index) * kWarp, left = (kUpper ? index : tile) * kWarp;
+    stage(tile).for_each_vector(matrices + (matrix * n + top) * n + left, n, n - top, n - left,
+                                task.aligned, visit);
   }
 
   JAXLINALG_INLINE void fetch(const T* source, int tile) const {
-    if (tile < index) {
-      for_tile(source, tile, [](T& own, const T& element, int) { copy_async(&own, &element); });
-    } else {
-      for_tile(source, tile,
-               [](T& own, const T& element, int below) { copy_async(&own, &element, below >= 0); });
-    }
+    if (tile <= index)
+      for_each_vector(source, tile, [](auto& own, auto& stored) { copy_async(&own, &stored); });
     commit_copy_group();
   }
 
-  // Returns whether the lane's entries can be those of a factor.
-  template <bool kDiagonal>
+  // Returns whether the lane's entries are finite.
   JAXLINALG_INLINE bool store(int tile) const {
-    bool sound = true;
-    for_tile(static_cast<T*>(task.buffers.updated), tile, [&](T own, T& element, int below) {
-      const T entry = select(kDiagonal && below < 0, T{}, own);
-      sound &= is_sound(entry, kDiagonal && below == 0);
-      element = entry;
+    T nothing{};  // or NaN
+    for_each_vector(static_cast<T*>(task.buffers.updated), tile, [&](auto own, auto& stored) {
+      stored = own;
+#pragma unroll
+      for (const T entry : own.at) nothing = fma(entry, Real<T>(0), nothing);
     });
-    return sound;
+    return is_zero(nothing);
   }
 
-  JAXLINALG_INLINE void rotate(int tile, int vector) const {
-    constexpr int kTogether = 32 / sizeof(T);  // loads, which then overlap
-    T* const row = shared.tiles[tile % 2][lane];
-    T w = shared.w[vector][lane];
-#pragma unroll 2
-    for (int first = 0; first < kWarp; first += kTogether) {
-      T entries[kTogether];
+  // The lane's row of a tile, by the rotations that the lanes have. Returns what is left of `w`.
+  JAXLINALG_INLINE T rotate(int tile, Elimination<T> own, T w) const {
+    shared.rotations[lane] = own;
+    sync_block();
+    const Row row(stage(tile));
+    const auto walk = [&](bool downdate) {
+#pragma unroll(sizeof(T) == 4 ? 4 : 2)
+      for (int first = 0; first < kWarp; first += Row::kTogether) {
+        T entries[Row::kTogether];
+        row.load(entries, first);
 #pragma unroll
-      for (int j = 0; j < kTogether; ++j) {
-        entries[j] = row[first + j];
-        const Elimination<T> rotation = shared.rotations[vector][first + j];
-        rotation.apply(entries[j], w, task.downdate);
+        for (int j = 0; j < Row::kTogether; ++j) {
+          const Elimination<T> rotation = shared.rotations[first + j];
+          rotation.apply(entries[j], w, downdate);
+        }
+        row.store(entries, first);
       }
-#pragma unroll
-      for (int j = 0; j < kTogether; ++j) row[first + j] = entries[j];
+    };
+    task.downdate ? walk(true) : walk(false);
+    sync_block();
+    return w;
+  }
+
+  // Finds and sends a vector's rotations, and applies them to the diagonal tile.
+  JAXLINALG_INLINE void fold(std::int64_t vector, T w) const {
+    const int order = places_before(task.n, index * kWarp, kWarp);
+    const Row row(stage(index));
+    if (const auto [found, rotation, pivot] = substitute(row, w, order, task.downdate); found) {
+      mail(vector, index).send(rotation);
+      rotate(index, rotation, w);
+      row[lane] = pivot;
+    } else {
+      mail(vector, index).send(fold_into_triangle<kWarp>(row, w, order, task.downdate));
     }
-    shared.w[vector][lane] = w;
   }
 
   // Zeroes 32 rows of the other triangle, beyond their diagonal tile. Early strips get long ones.
   JAXLINALG_INLINE void zero_rows() const {
     const int n = static_cast<int>(task.n), last = (n - 1) / kWarp;
-    const int top = (task.upper ? last - index : index) * kWarp;
-    const int left = task.upper ? 0 : top + kWarp, right = task.upper ? top : n;
+    const int top = (kUpper ? last - index : index) * kWarp;
+    const int left = kUpper ? 0 : top + kWarp, right = kUpper ? top : n;
     T* const corner = static_cast<T*>(task.buffers.updated) + (matrix * n + top) * n;
     const auto walk = [&]<class V>(V zeros) {
 #pragma unroll 1
@@ -121,59 +156,59 @@ struct Strip {
           reinterpret_cast<V&>(corner[i * n + j]) = zeros;
       }
     };
-    const bool aligned = (reinterpret_cast<std::uintptr_t>(corner) | n * sizeof(T)) % 16 == 0;
-    aligned ? walk(Pack<T>{}) : walk(Vector<T, 1>{});
+    task.aligned ? walk(Pack<T>{}) : walk(Vector<T, 1>{});
   }
 
-  // Folds the next vectors into the strip. Returns what `store` does.
+  // Folds the next vectors into the strip. Returns whether the lane's entries can be a factor's.
   JAXLINALG_INLINE bool sweep(int number) const {
     const std::int64_t first = std::int64_t{number} * kSweepVectors, row = index * kWarp + lane;
     const int count = places_before(task.vectors, first, kSweepVectors);
     const auto* source = static_cast<const T*>(number ? task.buffers.updated : task.buffers.factor);
     const auto v = static_cast<const T*>(task.buffers.v) + first;
-    fetch(source, 0);
+    auto next = mail(first, 0).peek();
+#pragma unroll 1
+    for (int tile = 0; tile < kStages; ++tile) fetch(source, tile);
     for (int k = 0; k < count; ++k) {
       const T entry = row < task.n ? v[(matrix * task.n + row) * task.vectors + k] : T{};
-      shared.w[k][lane] = select(task.upper, conj(entry), entry);
+      shared.w[k][lane] = kUpper ? conj(entry) : entry;
     }
 
     bool sound = true;
+    int stored = 0;
 #pragma unroll 1
     for (int tile = 0; tile < index; ++tile) {
-      fetch(source, tile + 1);
+      wait_for_copy_groups<kStages - kSpan>();
 #pragma unroll 1
       for (int k = 0; k < count; ++k) {
-        // All later strips wait for the same words, so all but the next one poll only the first.
-        if (tile + 1 < index) mail(first + k).await(tile, k % 2);
-        shared.rotations[k][lane] = mail(first + k).receive(tile, k % 2, lane);
+        const Elimination<T> rotation = mail(first + k, tile).receive(next, tile + 1 == index);
+        next = (k + 1 < count ? mail(first + k + 1, tile) : mail(first, tile + 1)).peek();
+        shared.w[k][lane] = rotate(tile, rotation, shared.w[k][lane]);
       }
-      wait_for_copy_groups<1>();
-      sync_block();
+      // The last span is stored later, to shorten the chain.
+      if (tile + 1 - stored < kSpan || tile + 1 == index) continue;
 #pragma unroll 1
-      for (int k = 0; k < count; ++k) rotate(tile, k);
-      sync_block();
-      if (tile + 1 < index) sound &= store<false>(tile);  // The last waits, to shorten the chain.
-      sync_block();
+      for (; stored <= tile; ++stored) {
+        sound &= store(stored);
+        fetch(source, stored + kStages);  // Each lane refills only what it has stored.
+      }
     }
 
     wait_for_copies();
     sync_block();
-    const int order = places_before(task.n, index * kWarp, kWarp);
 #pragma unroll 1
-    for (int k = 0; k < count; ++k) {
-      const Elimination<T> rotation = fold_into_triangle<kWarp>(
-          shared.tiles[index % 2][lane], shared.w[k][lane], order, task.downdate);
-      mail(first + k).send(index, k % 2, lane, rotation);
-    }
+    for (int k = 0; k < count; ++k) fold(first + k, shared.w[k][lane]);
+    const Row own(stage(index));
+#pragma unroll 1
+    for (int j = lane + 1; j < kWarp; ++j) own[j] = T{};
+    sound &= row >= task.n || real(own[lane]) > 0;
     sync_block();
-    if (index > 0) sound &= store<false>(index - 1);
-    sound &= store<true>(index);
-    sync_block();
+#pragma unroll 1
+    for (; stored <= index; ++stored) sound &= store(stored);
     return sound;
   }
 };
 
-template <class T>
+template <class T, bool kUpper>
 __global__ void __launch_bounds__(kWarp) update_in_strips(StripTask<T> task) {
   await_earlier_kernels();
   // A block waits only for lower tickets, whose blocks have started. Every matrix's first strip
@@ -181,8 +216,8 @@ __global__ void __launch_bounds__(kWarp) update_in_strips(StripTask<T> task) {
   int ticket = threadIdx.x == 0 ? atomic_increment(&task.counters()(0, 0, task.kTicket)) : 0;
   ticket = lanes_broadcast<kWarp>(ticket, 0);
   const int batch = static_cast<int>(task.batch);
-  const Strip<T> strip{task, *reinterpret_cast<StripStorage<T>*>(shared_memory()), ticket % batch,
-                       ticket / batch};
+  const Strip<T, kUpper> strip{task, *reinterpret_cast<StripStorage<T>*>(shared_memory()),
+                               ticket % batch, ticket / batch};
 
   bool sound = true;  // Only the last sweep counts: it may fill a pivot that was zero.
 #pragma unroll 1
@@ -201,18 +236,21 @@ class Strips {
         strips_(ceil_div(problem.n, kWarp)),
         allocator_(workspace, problem.batch),
         slots_(allocator_.take<std::uint64_t>(
-            1, 1 + ceil_div(problem.vectors, 2) * StripTask<T>::Mail::words(strips_))) {}
+            1, 1 + problem.vectors * strips_ * Mailbox<T>::kWords)) {}
 
   std::size_t workspace_per_matrix() const { return allocator_.bytes_per_matrix(); }
 
   void run(const CholeskyUpdate::Buffers& buffers, Stream stream) const {
     const std::int64_t batch = problem_.batch, n = problem_.n;
-    const StripTask<T> task{{problem_, buffers}, slots_};
+    const auto starts = reinterpret_cast<std::uintptr_t>(buffers.factor) |
+                        reinterpret_cast<std::uintptr_t>(buffers.updated) | n * sizeof(T);
+    const StripTask<T> task{{problem_, buffers}, slots_, starts % 16 == 0};
     clear(batch, slots_, stream);
-    launch<update_in_strips<T>>({batch * strips_, kWarp, sizeof(StripStorage<T>), Start::kEarly},
-                                stream, task);
+    const Grid grid{batch * strips_, kWarp, StripStorage<T>::bytes(strips_), Start::kEarly};
+    task.upper ? launch<update_in_strips<T, true>>(grid, stream, task)
+               : launch<update_in_strips<T, false>>(grid, stream, task);
     const auto updated = Matrices<T>::compact(buffers.updated, n, n);
-    elementwise(batch, n, n, FillNan<T>{updated, task.counters().from(0, task.kFailed)}, stream);
+    fill_failed<T>(batch, n, n, updated, task.counters().from(0, task.kFailed), stream);
   }
 
  private:

@@ -134,6 +134,24 @@ def test_downdates_on_both_sides_of_singular(forward_backend, form, dtype):
         assert np.isnan(forward_backend.run(form, *form.operands(factor, 1 + margin))).all()
 
 
+@pytest.mark.parametrize("form", DOWNDATES, ids=str)
+def test_a_downdate_that_cancels_within_one_strip(forward_backend, form, dtype):
+    """On both sides of the share up to which a strip's rotations come from a substitution."""
+    shares = np.array([0.3, 0.49, 0.51, 0.9, 1 - 300 * np.finfo(dtype).eps])
+    lower = np.tril(gaussian((len(shares), 70, 70), dtype), -1) / 8 + np.eye(70, dtype=dtype)
+    p = np.zeros_like(lower[..., :1])
+    p[:, 32:48] = gaussian((len(shares), 16, 1), dtype, seed=1)
+    p *= shares[:, None, None] ** 0.5 / np.linalg.norm(p, axis=1, keepdims=True)
+    factor = np.ascontiguousarray(lower.mT.conj()) if form.upper else lower
+    assert_no(complaints(forward_backend, form, factor, lower @ p))
+
+
+@pytest.mark.parametrize("form", EVERY[::3], ids=str)
+def test_strips_that_end_anywhere_in_the_ring_of_tiles(forward_backend, form, dtype):
+    for n in (196, 227, 260):
+        assert_no(complaints(forward_backend, form, *form.random(1, (n, n), dtype)))
+
+
 def test_taking_a_column_away_leaves_no_factor(forward_backend, dtype):
     for n in SIDES:
         factor = np.tril(gaussian((8, n, n), dtype).real).astype(dtype)
