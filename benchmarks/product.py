@@ -3,7 +3,7 @@
     python -m benchmarks.product
     python -m benchmarks.product --dtypes float64 complex64
 
-torch.matmul may use TF32 in the rows for "fast". Errors are relative, in the Frobenius norm.
+Errors are relative, in the Frobenius norm.
 """
 
 import argparse
@@ -47,7 +47,7 @@ def _factor(shape: Sequence[int], adjoint: bool, dtype: torch.dtype, device: str
     return Factor(matrices.mT.contiguous() if adjoint else matrices, adjoint)
 
 
-def _compare(shape: Shape, dtype: torch.dtype, precision: str, device: str) -> list[str]:
+def _compare(shape: Shape, dtype: torch.dtype, device: str) -> list[str]:
     """TFLOP/s and the error in eps: ours, then PyTorch's."""
     batch, rows, cols, depth = shape[:4]
     left = _factor((batch, rows, depth), shape.left_adjoint, dtype, device)
@@ -66,30 +66,23 @@ def _compare(shape: Shape, dtype: torch.dtype, precision: str, device: str) -> l
         return [f"{flops / seconds / 1e12:.3g}", "-" if wide == dtype else f"{error:.1f}"]
 
     scratch = x.new_empty(batch, 2**20)
-    ours = measure(prepare(left, right, result, precision=precision, scratch=scratch))
-    before = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("high" if precision == "fast" else "highest")
-    try:
-        return ours + measure(lambda: torch.matmul(x, y, out=result))
-    finally:
-        torch.set_float32_matmul_precision(before)
+    ours = measure(prepare(left, right, result, scratch=scratch))
+    return ours + measure(lambda: torch.matmul(x, y, out=result))
 
 
 def _print_row(*cells: object) -> None:
-    widths = (28, 10, 9, 7, 11, 13, 17)
+    widths = (28, 10, 7, 11, 13, 17)
     padded = (f"{cell!s:{width}}" for cell, width in zip(cells, widths, strict=True))
     print(f"| {' | '.join(padded)} |", flush=True)
 
 
 def report(shapes: Sequence[Shape], dtypes: Sequence[str], device: str) -> None:
     columns = ("TFLOP/s", "error (eps)", "torch TFLOP/s", "torch error (eps)")
-    _print_row("batch x rows x cols x depth", "dtype", "precision", *columns)
-    _print_row(*["---"] * 7)
+    _print_row("batch x rows x cols x depth", "dtype", *columns)
+    _print_row(*["---"] * 6)
     for name in dtypes:
-        dtype = getattr(torch, name)
-        for precision in ("full", "fast") if torch.finfo(dtype).bits == 32 else ("full",):
-            for shape in shapes:
-                _print_row(shape, name, precision, *_compare(shape, dtype, precision, device))
+        for shape in shapes:
+            _print_row(shape, name, *_compare(shape, getattr(torch, name), device))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

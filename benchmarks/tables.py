@@ -84,7 +84,9 @@ def _operation(run: Run, op: str) -> str:
 
     heading = ["Case", "jaxlinalg", "From JAX", "Fastest peer", "Speed-up", "Share of floor"]
     heading += ["Error", "Peer's error", '`"fast"`']
-    return _table(heading, map(line, plain_rows(run, op)))
+    lines = list(map(line, plain_rows(run, op)))
+    columns = len(heading) - (not any(cells[-1] for cells in lines))
+    return _table(heading[:columns], [cells[:columns] for cells in lines])
 
 
 def _gradient(run: Run) -> str:

@@ -11,7 +11,6 @@ namespace jaxlinalg {
 // k = min(rows, cols). `q_cols` is k, `rows` for the complete form, or 0 for R alone.
 struct Qr {
   Dtype dtype;
-  Precision precision;
   std::int64_t batch, rows, cols, q_cols;
   bool column_major;
 
@@ -24,7 +23,6 @@ struct Qr {
 
 struct Geqrf {
   Dtype dtype;
-  Precision precision;
   std::int64_t batch, rows, cols;
   bool column_major;
 
@@ -39,7 +37,6 @@ struct Geqrf {
 // Only the part of `h` below the diagonal, in its first `reflectors` columns, is read.
 struct HouseholderProduct {
   Dtype dtype;
-  Precision precision;
   std::int64_t batch, rows, cols, reflectors;
   bool column_major;
 

@@ -84,17 +84,4 @@ struct Copy {
   }
 };
 
-// Fills the failed matrices with NaN.
-template <class T>
-struct FillNan {
-  static constexpr int kRows = 64;
-  Matrices<T> target;
-  Matrices<const int> failed;
-
-  JAXLINALG_INLINE void operator()(const Run<kRows>& run) const {
-    if (!failed(run.matrix, 0, 0)) return;
-    for (int i = 0; i < run.rows; ++i) target(run.matrix, run.top + i, run.col) = not_a_number<T>();
-  }
-};
-
 }  // namespace jaxlinalg::cuda

@@ -7,10 +7,10 @@
 namespace jaxlinalg::cuda {
 
 // Two numbers go into one word of each part, the high part first.
-template <int kParts, class Words>
+template <class Words>
 JAXLINALG_INLINE void split_pair(float first, float second, Words* parts, int word) {
 #pragma unroll
-  for (int part = 0; part < kParts; ++part) parts[part].at[word] = take_halves(first, second);
+  for (int part = 0; part < 2; ++part) parts[part].at[word] = take_halves(first, second);
 }
 
 }  // namespace jaxlinalg::cuda

@@ -6,12 +6,8 @@
 
 namespace jaxlinalg::cuda {
 
-__device__ __forceinline__ void store_relaxed(unsigned* slot, unsigned word) {
-  asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(slot), "r"(word) : "memory");
-}
-
-// The same if it is `wanted`, with no branch.
-__device__ __forceinline__ void store_relaxed(unsigned* slot, unsigned word, bool wanted) {
+// If it is `wanted`, with no branch.
+__device__ __forceinline__ void store_relaxed(unsigned* slot, unsigned word, bool wanted = true) {
   asm volatile(
       "{.reg .pred p; setp.ne.b32 p, %2, 0; @p st.relaxed.gpu.global.u32 [%0], %1;}" ::"l"(slot),
       "r"(word), "r"(int{wanted})

@@ -10,6 +10,7 @@ constinit const Tuning kTunedOnH100{
                  .paired_tiles = 48},
     .qr = {.few_matrices_each = 16,
            .least_ahead_each = 16 << 10,
+           .least_scaled_ahead_each = 256 << 10,
            .most_q_alongside_each = 512 << 10,
            .most_q_beside_ahead_each = 128 << 10,
            .hidden_each = 450 << 10,

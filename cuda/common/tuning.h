@@ -27,6 +27,7 @@ struct Tuning {
   struct {
     int few_matrices_each;         // up to it, a matrix of 32 x 32 gets a whole warp
     int least_ahead_each;          // bytes to update that pay for look-ahead
+    int least_scaled_ahead_each;   // and to scale
     int most_q_alongside_each;     // bytes of Q that the panels hide
     int most_q_beside_ahead_each;  // and those that leave time for look-ahead too
     int hidden_each;               // bytes that a product takes in most of a panel's time

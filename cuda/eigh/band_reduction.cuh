@@ -85,8 +85,7 @@ class BandReduction {
       const householder::Panel<T> part = panel(first + done, smaller(plan.width, kBand));
       plan.factor(part, stream);
       if (const int rest = kBand - done - part.cols; rest > 0)
-        reflectors(part).reduce_neighbours(part.a.from(0, part.cols), rest, Precision::kFull,
-                                           stream);
+        reflectors(part).reduce_neighbours(part.a.from(0, part.cols), rest, stream);
     }
   }
 

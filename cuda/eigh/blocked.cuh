@@ -5,6 +5,7 @@
 // break the bound on orthogonality.
 #pragma once
 
+#include "cuda/common/failures.cuh"
 #include "cuda/common/mirror.cuh"
 #include "cuda/common/nvtx.h"
 #include "cuda/eigh/half_reduction.cuh"
@@ -71,7 +72,7 @@ class BlockedEigh {
     }
     phase.next("back-transform");
     solver_.back_transform(q, vectors, stream);
-    elementwise(p_.batch, n_, n_, FillNan<T>{vectors, status_.failed()}, stream);
+    fill_failed<T>(p_.batch, n_, n_, vectors, status_.failed(), stream);
     if (p_.column_major) mirror_in_place<Mirror::kTranspose>(p_.batch, n_, vectors, stream);
   }
 

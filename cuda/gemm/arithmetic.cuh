@@ -50,27 +50,6 @@ struct SplitTf32 : Unscaled<float> {
   }
 };
 
-// One TF32 product: 11 bits of each operand.
-struct SingleTf32 : Unscaled<float> {
-  static constexpr bool kRounds = false;
-  using Prepared = Vector<unsigned, 4>;
-
-  // The tensor core drops the last bits, so half a unit more rounds. Only a NaN can wrap around.
-  JAXLINALG_INLINE static Prepared prepare(const Stored& x) {
-    Prepared rounded;
-#pragma unroll
-    for (int i = 0; i < 4; ++i)
-      rounded.at[i] = high_word(x.at[i]) + (x.at[i] == x.at[i] ? 0x1000u : 0u);
-    return rounded;
-  }
-
-  JAXLINALG_INLINE static void accumulate(float (&c)[4], const Prepared& top,
-                                          const Prepared& bottom, const Prepared& right) {
-    mma_tf32(c, top.at, bottom.at, right.at);
-    mma_tf32(c, top.at + 2, bottom.at + 2, right.at + 2);
-  }
-};
-
 struct Float64 : Unscaled<double> {
   static constexpr bool kRounds = true;
   using Prepared = Stored;
@@ -220,18 +199,11 @@ struct Chained : Arithmetic {
       Arithmetic::kRounds && Limits<Real<typename Arithmetic::Scalar>>::kSingle;
 };
 
-template <class T, class Single>
-struct ArithmeticOf {
-  using Type = std::conditional_t<Limits<Real<T>>::kSingle,
-                                  std::conditional_t<RealScalar<T>, Single, Complexified<Single>>,
-                                  std::conditional_t<RealScalar<T>, Float64, ComplexFloat64>>;
-};
-
-// For operands of any range: at the accuracy of T, and at that of precision="fast".
+// For operands of any range, at the accuracy of T.
 template <class T>
-using FullArithmetic = typename ArithmeticOf<T, SplitTf32>::Type;
-
-template <class T>
-using FastArithmetic = typename ArithmeticOf<T, SingleTf32>::Type;
+using FullArithmetic =
+    std::conditional_t<Limits<Real<T>>::kSingle,
+                       std::conditional_t<RealScalar<T>, SplitTf32, Complexified<SplitTf32>>,
+                       std::conditional_t<RealScalar<T>, Float64, ComplexFloat64>>;
 
 }  // namespace jaxlinalg::cuda::gemm

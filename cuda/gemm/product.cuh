@@ -34,7 +34,6 @@ struct Product {
   Real<T> alpha = 1;
   bool accumulate = false;
   Triangle written = Triangle::kFull;  // or kLower or kUpper: the rest of the result is left alone
-  Precision precision = Precision::kFull;
   // With room here, `batch_stride` elements for each matrix, a deep product of few tiles is summed
   // in parts (split-K), by more blocks.
   Matrices<T> scratch = {};

@@ -72,25 +72,11 @@ void choose_shape(const Product<T>& product, Stream stream) {
   }
 }
 
-template <class Choices, class T>
-void choose_kernel(const Product<T>& product, Stream stream) {
-  if (product.precision == Precision::kFast) {
-    choose_shape<FastArithmetic<T>, Choices>(product, stream);
-  } else {
-    choose_shape<FullArithmetic<T>, Choices>(product, stream);
-  }
-}
-
-template <class T>
-bool is_single_product(const Product<T>& p) {
-  return p.precision == Precision::kFast && Limits<Real<T>>::kSingle;
-}
-
 // Its rate is the higher one, but its larger tiles may cover more than the result, or the card less
 // evenly.
 template <class T>
 bool suits_persistent(const Product<T>& p) {
-  if (p.depth * sizeof(T) < 512 || is_single_product(p)) return false;
+  if (p.depth * sizeof(T) < 512) return false;
   const int blocks = current_device().multiprocessors - p.reserved;
   const bool splits = p.scratch.data && p.depth >= current_device().tuning->gemm.least_whole_depth;
   const auto covered = [&](int rows, int cols) {
@@ -132,40 +118,28 @@ void orient_warpgroups(const Product<float>& product, Stream stream) {
   }
 }
 
-template <int kParts>
-void choose_warpgroup_kernel(const Product<float>& product, Stream stream) {
-  if (larger(product.left.bound, product.right.bound) < kUnbounded / 2) {
-    orient_warpgroups<WideHalves<kParts>>(product, stream);
-  } else {
-    orient_warpgroups<WideTf32<kParts>>(product, stream);
-  }
-}
-
 }  // namespace
 
 template <class T>
 void multiply(const Product<T>& product, Stream stream) {
   if (product.left.adjoint && product.right.adjoint)
     throw Unsupported("at most one factor of a product may be adjoint");
-  if (is_small(product)) return choose_kernel<FineShapes>(product, stream);
+  if (is_small(product)) return choose_shape<FullArithmetic<T>, FineShapes>(product, stream);
   if constexpr (std::is_same_v<T, float>) {
     if (suits_warpgroups(product)) {
-      return product.precision == Precision::kFast ? choose_warpgroup_kernel<1>(product, stream)
-                                                   : choose_warpgroup_kernel<2>(product, stream);
+      const bool bounded = larger(product.left.bound, product.right.bound) < kUnbounded / 2;
+      return (bounded ? orient_warpgroups<WideHalves> : orient_warpgroups<WideTf32>)(product,
+                                                                                     stream);
     }
   } else if (suits_persistent(product)) {
     return orient_persistent(product, stream);
   }
   using Full = Chained<FullArithmetic<T>>;
   if constexpr (sizeof(T) > 4) {
-    if (goes_by_runs<T>(product.depth, product.accumulate) && !is_single_product(product))
+    if (goes_by_runs<T>(product.depth, product.accumulate))
       return choose_shape<Full, DeepShapes<T>>(product, stream);
   }
-  if constexpr (Limits<Real<T>>::kSingle) {
-    choose_kernel<Shapes<T>>(product, stream);
-  } else {
-    choose_shape<Full, Shapes<T>>(product, stream);
-  }
+  choose_shape<Full, Shapes<T>>(product, stream);
 }
 
 template void multiply(const Product<JAXLINALG_SCALAR>&, Stream);

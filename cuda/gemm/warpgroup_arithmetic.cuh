@@ -32,11 +32,9 @@ struct SwizzledPanel {
   }
 };
 
-// kParts is 2 for float32 accuracy, and 1 for a single product.
-template <int kParts>
 struct WideTf32 {
-  static constexpr int kRun = kWideStep / kParts, kStages = 2, kAhead = kParts == 1 ? 3 : 2;
-  SwizzledPanel parts[kParts];  // the high one first
+  static constexpr int kRun = kWideStep / 2, kStages = 2, kAhead = 2;
+  SwizzledPanel parts[2];  // the high one first
 
   JAXLINALG_INLINE static float scale(const Factor<float>&) { return 1; }
 
@@ -46,10 +44,10 @@ struct WideTf32 {
     for (int i = 0; i < 8; i += 4) {
 #pragma unroll
       for (int e = 0; e < 4; ++e) {
-        Words words[kParts];
+        Words words[2];
         split({x[i].at[e], x[i + 1].at[e], x[i + 2].at[e], x[i + 3].at[e]}, words);
 #pragma unroll
-        for (int part = 0; part < kParts; ++part)
+        for (int part = 0; part < 2; ++part)
           parts[part].own(e, (RawOperand<true>::own_top() + i) / 4) = words[part];
       }
     }
@@ -59,7 +57,7 @@ struct WideTf32 {
   JAXLINALG_INLINE void multiply(WideSums& sums, const Pack<float> (&left)[4], float,
                                  int first) const {
     constexpr int kCount = kRun / 8;
-    Words a[kCount][kParts];
+    Words a[kCount][2];
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       split(left[first / 8 + i], a[i]);
@@ -67,32 +65,25 @@ struct WideTf32 {
       for (Words& words : a[i]) fence_operand(words.at);
     }
     wgmma_fence();
-    if constexpr (kParts == 2) {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        wgmma_tf32(sums, a[i][1].at, parts[0].terms(first / 8 + i), i > 0);
-        wgmma_tf32(sums, a[i][0].at, parts[1].terms(first / 8 + i), true);
-      }
+    for (int i = 0; i < kCount; ++i) {
+      wgmma_tf32(sums, a[i][1].at, parts[0].terms(first / 8 + i), i > 0);
+      wgmma_tf32(sums, a[i][0].at, parts[1].terms(first / 8 + i), true);
     }
 #pragma unroll
     for (int i = 0; i < kCount; ++i)
-      wgmma_tf32(sums, a[i][0].at, parts[0].terms(first / 8 + i), kParts == 2 || i > 0);
+      wgmma_tf32(sums, a[i][0].at, parts[0].terms(first / 8 + i), true);
   }
 
  private:
-  JAXLINALG_INLINE static void split(const Pack<float>& x, Words (&words)[kParts]) {
-    if constexpr (kParts == 1) {
-      words[0] = SingleTf32::prepare(x);
-    } else {
-      const SplitTf32::Prepared parts = SplitTf32::prepare(x);
+  JAXLINALG_INLINE static void split(const Pack<float>& x, Words (&words)[2]) {
+    const SplitTf32::Prepared parts = SplitTf32::prepare(x);
 #pragma unroll
-      for (int i = 0; i < 4; ++i) words[0].at[i] = parts.high[i], words[1].at[i] = parts.low[i];
-    }
+    for (int i = 0; i < 4; ++i) words[0].at[i] = parts.high[i], words[1].at[i] = parts.low[i];
   }
 };
 
 // For factors with bounds. A word holds the terms k and k + 4, as a fragment brings them.
-template <int kParts>
 struct WideHalves {
   static constexpr int kRun = kWideStep, kStages = 3, kAhead = 2;
   SwizzledPanel panel;  // with the high parts in the first half of each row
@@ -104,36 +95,33 @@ struct WideHalves {
   JAXLINALG_INLINE void store(const Pack<float> (&x)[8], float scale) {
 #pragma unroll
     for (int e = 0; e < 4; ++e) {
-      Words words[kParts];
+      Words words[2];
 #pragma unroll
-      for (int k = 0; k < 4; ++k)
-        split_pair<kParts>(x[k].at[e] * scale, x[k + 4].at[e] * scale, words, k);
+      for (int k = 0; k < 4; ++k) split_pair(x[k].at[e] * scale, x[k + 4].at[e] * scale, words, k);
 #pragma unroll
-      for (int part = 0; part < kParts; ++part)
+      for (int part = 0; part < 2; ++part)
         panel.own(e, 4 * part + RawOperand<true>::own_top() / 8) = words[part];
     }
   }
 
   JAXLINALG_INLINE void multiply(WideSums& sums, const Pack<float> (&left)[4], float scale,
                                  int) const {
-    Words a[2][kParts];
+    Words a[2][2];
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       const Pack<float>& x = left[i / 2];
-      split_pair<kParts>(x.at[i % 2] * scale, x.at[i % 2 + 2] * scale, a[i / 4], i % 4);
+      split_pair(x.at[i % 2] * scale, x.at[i % 2 + 2] * scale, a[i / 4], i % 4);
     }
 #pragma unroll
-    for (int i = 0; i < 2 * kParts; ++i) fence_operand(a[i % 2][i / 2].at);
+    for (int i = 0; i < 4; ++i) fence_operand(a[i % 2][i / 2].at);
     wgmma_fence();
-    if constexpr (kParts == 2) {
 #pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        wgmma_f16(sums, a[i][1].at, panel.terms(i), i > 0);
-        wgmma_f16(sums, a[i][0].at, panel.terms(2 + i), true);
-      }
+    for (int i = 0; i < 2; ++i) {
+      wgmma_f16(sums, a[i][1].at, panel.terms(i), i > 0);
+      wgmma_f16(sums, a[i][0].at, panel.terms(2 + i), true);
     }
 #pragma unroll
-    for (int i = 0; i < 2; ++i) wgmma_f16(sums, a[i][0].at, panel.terms(i), kParts == 2 || i > 0);
+    for (int i = 0; i < 2; ++i) wgmma_f16(sums, a[i][0].at, panel.terms(i), true);
   }
 };
 

@@ -70,7 +70,7 @@ class BlockPacker {
     JAXLINALG_INLINE Split(const float (&x)[kRows], float unit) {
 #pragma unroll
       for (int i = 0; i < kRows; i += 2)
-        split_pair<2>(x[i] * unit, x[i + 1] * unit, words[i / 8], i / 2 % 4);
+        split_pair(x[i] * unit, x[i + 1] * unit, words[i / 8], i / 2 % 4);
     }
 
     template <class Target>
@@ -128,7 +128,7 @@ class BlockPacker {
     };
     Gram run;
     wgmma_fence();
-    for_products_of_run<2>(0, [&](int left, int right, int k, bool adds) {
+    for_products_of_run(0, [&](int left, int right, int k, bool adds) {
       wgmma_f16(run.upper, terms(left, k, 0), terms(right, k, 0), adds);
       wgmma_f16(run.lower, terms(left, k, 1), terms(right, k, 1), adds);
     });

@@ -18,7 +18,7 @@ struct BlockReflector {
   // If a factorization made the reflectors: no column that they multiply is longer than 2^bound.
   int bound = gemm::kUnbounded;
 
-  // Must come before `apply`. Always at full precision, or Q would not be orthogonal.
+  // Must come before `apply`.
   void compute_gram(Stream stream) const {
     gemm::Product<T> product = projection(v(), count, gram);
     product.written = Triangle::kLower;
@@ -27,50 +27,56 @@ struct BlockReflector {
 
   // Multiplies `c` from the left by the block. `weights` is scratch, of `count` x `cols`.
   void apply(Matrices<T> c, std::int64_t cols, Matrices<T> weights, Stream stream) const {
-    project(c, cols, weights, Precision::kFull, stream);
-    update(false, c, cols, weights, Precision::kFull, stream);
+    project(c, cols, weights, stream);
+    update(false, c, cols, weights, stream);
   }
 
   // The same with the block's adjoint.
-  void reduce(Matrices<T> c, std::int64_t cols, Matrices<T> weights, Precision precision,
-              Stream stream) const {
-    project(c, cols, weights, precision, stream);
-    update(true, c, cols, weights, precision, stream);
+  void reduce(Matrices<T> c, std::int64_t cols, Matrices<T> weights, Stream stream) const {
+    project(c, cols, weights, stream);
+    update(true, c, cols, weights, stream);
   }
 
-  // `compute_gram` and `reduce`, for a `c` that adjoins the vectors on their right. The weights
+  // `compute_gram` and `project`, for a `c` that adjoins the vectors on their right. The weights
   // adjoin `gram` likewise, so that one product can give both.
-  void reduce_neighbours(Matrices<T> c, std::int64_t cols, Precision precision,
-                         Stream stream) const {
+  Matrices<T> project_neighbours(Matrices<T> c, std::int64_t cols, Stream stream) const {
     constexpr int kLoosestBoundOfV = 12;  // that costs the Gram matrix no bits
     const bool shares_bound = bound <= kLoosestBoundOfV;
     const Matrices<T> weights = gram.from(0, count);
-    // Single products gain less on few columns than a further launch costs.
-    if ((precision != Precision::kFull && cols > 2 * count) ||
-        (is_bounded() && !shares_bound && sizeof(T) == 4 && cols >= 8 * count)) {
+    if (is_bounded() && !shares_bound && sizeof(T) == 4 && cols >= 8 * count) {
       compute_gram(stream);
-      return reduce(c, cols, weights, precision, stream);
+      project(c, cols, weights, stream);
+    } else {
+      const gemm::Factor<T> both{vectors, false, Triangle::kUnitLower, count,
+                                 shares_bound ? bound : gemm::kUnbounded};
+      gemm::multiply(projection(both, count + cols, gram), stream);
     }
-    const gemm::Factor<T> both{vectors, false, Triangle::kUnitLower, count,
-                               shares_bound ? bound : gemm::kUnbounded};
-    gemm::multiply(projection(both, count + cols, gram), stream);
-    update(true, c, cols, weights, precision, stream);
+    return weights;
+  }
+
+  void reduce_neighbours(Matrices<T> c, std::int64_t cols, Stream stream) const {
+    update(true, c, cols, project_neighbours(c, cols, stream), stream);
   }
 
   // The two steps of `apply` and `reduce`: V^H C, and then the rest.
-  void project(Matrices<T> c, std::int64_t cols, Matrices<T> weights, Precision precision,
-               Stream stream) const {
-    gemm::Product<T> product = projection(columns(c, bound), cols, weights);
-    product.precision = precision;
-    gemm::multiply(product, stream);
+  void project(Matrices<T> c, std::int64_t cols, Matrices<T> weights, Stream stream) const {
+    gemm::multiply(projection(columns(c, bound), cols, weights), stream);
   }
 
   void update(bool adjoint, Matrices<T> c, std::int64_t cols, Matrices<T> weights,
-              Precision precision, Stream stream) const {
+              Stream stream) const {
+    weigh(adjoint, cols, weights, stream);
+    subtract(c, cols, weights, stream);
+  }
+
+  // The two steps of `update`: the product with T or its adjoint, and that with V.
+  void weigh(bool adjoint, std::int64_t cols, Matrices<T> weights, Stream stream) const {
     Substitution<T>{count, cols, adjoint, gram, tau, weights}.run(batch, stream);
+  }
+
+  void subtract(Matrices<T> c, std::int64_t cols, Matrices<T> weights, Stream stream) const {
     gemm::Product<T> product{batch, rows, cols, count, v(), columns(weights, bound + 1),
                              c,     -1,   true};
-    product.precision = precision;
     product.reserved = reserved;
     gemm::multiply(product, stream);
   }

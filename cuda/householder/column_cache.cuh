@@ -16,15 +16,27 @@ class ColumnCache {
   using Slots = Pack<float>[kSlots][kRows * kCols / 4];
   using Group = float[4];  // eight rows, in the layout of wgmma's sums
 
-  // `corner` is the first of `cols` columns, which may be more than the warp's, or none.
-  JAXLINALG_INLINE ColumnCache(Slots& slots, float* corner, std::int64_t stride, int rows, int cols)
+  template <class Entry>
+  struct Columns {
+    Entry* corner;
+    std::int64_t stride;
+
+    JAXLINALG_INLINE bool are_aligned() const {
+      return reinterpret_cast<std::uintptr_t>(corner) % 16 == 0 && stride % 4 == 0;
+    }
+  };
+
+  // There are `cols` columns, which may be more than the warp's, or none. Unless they are written
+  // where they are read, no tile may be fetched after it was written.
+  JAXLINALG_INLINE ColumnCache(Slots& slots, Columns<const float> source, Columns<float> target,
+                               int rows, int cols)
       : slots_(reinterpret_cast<char*>(slots)),
-        corner_(corner),
-        stride_(stride),
+        source_(source),
+        target_(target),
         rows_(rows),
         cols_(cols),
-        in_packs_(reinterpret_cast<std::uintptr_t>(corner) % 16 == 0 && stride % 4 == 0 &&
-                  cols >= kCols) {}
+        reads_packs_(source.are_aligned() && cols >= kCols),
+        writes_packs_(target.are_aligned() && cols >= kCols) {}
 
   // Starts to bring a tile, in place of the one that has its slot. Rows beyond the last are zero.
   JAXLINALG_INLINE void fetch(int tile) const {
@@ -32,7 +44,8 @@ class ColumnCache {
       copy_async_padded(shared, global, exists ? sizeof *shared : 0);
     };
     sync_warp();
-    in_packs_ ? for_each<Pack<float>>(tile, copy) : for_each<float>(tile, copy);
+    reads_packs_ ? for_each<const Pack<float>>(source_, tile, copy)
+                 : for_each<const float>(source_, tile, copy);
   }
 
   // Each step of the caller's ends with this. A tile may be read from the third step after the one
@@ -55,18 +68,19 @@ class ColumnCache {
   // To global memory, and to the slot too if the tile `stays` there.
   JAXLINALG_INLINE void write(const Group (&x)[kRows / 8], int tile, bool stays) const {
     const auto pair = [&](int i) { return Pair{x[i / 2][i % 2], x[i / 2][i % 2 + 2]}; };
-    if (stays || !in_packs_) {
+    if (stays || !writes_packs_) {
 #pragma unroll
       for (int i = 0; i < kRows / 4; ++i) own(tile, i / 2 * 8, i % 2) = pair(i);
     }
-    if (!in_packs_) return write_by_entries(tile);
+    if (!writes_packs_) return write_by_entries(tile);
     const int top = tile * kRows + lane() % 4 * 2;
-    Pair* target = reinterpret_cast<Pair*>(corner_ + top * stride_) + lane() / 4;
+    const std::int64_t stride = target_.stride;
+    Pair* target = reinterpret_cast<Pair*>(target_.corner + top * stride) + lane() / 4;
     const auto store = [&](int rows) {
 #pragma unroll
-      for (int i = 0; i < kRows / 4; i += 2, target += 4 * stride_) {
+      for (int i = 0; i < kRows / 4; i += 2, target += 4 * stride) {
         if (4 * i < rows) target[0] = pair(i);
-        if (4 * i + 1 < rows) target[stride_ >> 1] = pair(i + 1);
+        if (4 * i + 1 < rows) target[stride >> 1] = pair(i + 1);
       }
     };
     (tile + 1) * kRows <= rows_ ? store(kRows) : store(rows_ - top);
@@ -87,18 +101,18 @@ class ColumnCache {
   }
 
   // Calls visit(in the slot, in C, whether C has it) for the lane's units of a tile.
-  template <class Unit, class Visit>
-  JAXLINALG_INLINE void for_each(int tile, Visit visit) const {
+  template <class Unit, class Entry, class Visit>
+  JAXLINALG_INLINE void for_each(Columns<Entry> c, int tile, Visit visit) const {
     constexpr int kSize = sizeof(Unit) / sizeof(float), kAcross = kCols / kSize;
     const int col = lane() % kAcross * kSize, rows = col < cols_ ? rows_ - tile * kRows : 0;
 #pragma unroll 1
     for (int turn = 0; turn < kAcross / 4; ++turn) {
       const int row = (turn * kWarp + lane()) / kAcross;
-      float* global = corner_ + (tile * kRows + row) * stride_ + col;
+      Entry* global = c.corner + (tile * kRows + row) * c.stride + col;
       char* const shared = at(tile, row, col);
 #pragma unroll
-      for (int i = 0; i < kRows; i += 8, global += 8 * stride_) {
-        visit(reinterpret_cast<Unit*>(shared + i * kCols * sizeof(float)),
+      for (int i = 0; i < kRows; i += 8, global += 8 * c.stride) {
+        visit(reinterpret_cast<std::remove_const_t<Unit>*>(shared + i * kCols * sizeof(float)),
               reinterpret_cast<Unit*>(global), i < rows - row);
       }
     }
@@ -106,17 +120,17 @@ class ColumnCache {
 
   JAXLINALG_INLINE void write_by_entries(int tile) const {
     sync_warp();
-    for_each<float>(tile, [](const float* shared, float* global, bool exists) {
+    for_each<float>(target_, tile, [](const float* shared, float* global, bool exists) {
       const float entry = *shared;
       if (exists) *global = entry;
     });
   }
 
   char* const slots_;
-  float* const corner_;
-  const std::int64_t stride_;
+  const Columns<const float> source_;
+  const Columns<float> target_;
   const int rows_, cols_;
-  const bool in_packs_;
+  const bool reads_packs_, writes_packs_;
 };
 
 }  // namespace jaxlinalg::cuda::householder

@@ -11,6 +11,7 @@ template <class T>
 struct ColumnScale {
   Scale<Real<T>> most, rest;
 
+  JAXLINALG_INLINE int exponent() const { return most.exponent + rest.exponent; }
   JAXLINALG_INLINE T applied(T entry) const { return entry * most.factor() * rest.factor(); }
   JAXLINALG_INLINE T undone(T entry) const { return entry * rest.inverse() * most.inverse(); }
 };
@@ -21,10 +22,19 @@ struct ColumnSizes {
   Matrices<int> words;
   // A column's largest entry is to be about 2^target. This one leaves room for 2^31 squares.
   int target = Exponent<Real<T>>::kRoomy - 8;
+  std::int64_t left = 0;  // the column that counts as the first
+
+  ColumnSizes from(std::int64_t col) const { return {words, target, left + col}; }
 
   JAXLINALG_INLINE int& failed(std::int64_t matrix) const { return words(matrix, 0, 0); }
   JAXLINALG_INLINE int& size(std::int64_t matrix, std::int64_t col) const {
-    return words(matrix, 0, col + 1);
+    return words(matrix, 0, 1 + left + col);
+  }
+
+  // By the one thread that has all of the column's magnitude.
+  JAXLINALG_INLINE void record(std::int64_t matrix, std::int64_t col, int magnitude) const {
+    size(matrix, col) = magnitude;
+    if (!is_finite_magnitude<Real<T>>(magnitude)) atomic_max(&failed(matrix), 1);
   }
 
   JAXLINALG_INLINE ColumnScale<T> scale(std::int64_t matrix, std::int64_t col) const {
@@ -125,10 +135,7 @@ __global__ void __launch_bounds__(MeasureAndScale<T>::kMostThreads)
   for (int i = lane; i < blockDim.x; i += kWarp) largest = larger(largest, of_warps[i]);
   for (int mask = width; mask < kWarp; mask *= 2)
     largest = larger(largest, shuffle_xor(largest, mask));
-  if (top == 0 && rows > 0) {
-    p.sizes.size(matrix, col) = largest;
-    if (!is_finite_magnitude<Real<T>>(largest)) atomic_max(&p.sizes.failed(matrix), 1);
-  }
+  if (top == 0 && rows > 0) p.sizes.record(matrix, col, largest);
   const ColumnScale<T> scale = p.sizes.scale_for(largest);
   T* target = &p.scaled(matrix, top, col);
 #pragma unroll

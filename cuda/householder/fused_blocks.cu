@@ -17,14 +17,14 @@ FusedBlocks part_of(FusedBlocks q, int first, int end) {
   return q;
 }
 
-template <class Work>
-void multiply(const FusedBlocks& q, bool adjoint, Matrices<float> c, std::int64_t cols,
-              Stream stream) {
+template <StripColumns kColumns>
+void multiply(const FusedBlocks& q, const TrailingColumns& c, std::int64_t cols, Stream stream) {
+  using Work = FusedStrip<kColumns>;
   static_assert(sizeof(typename Work::Shared) + kSwizzleAlignment <= card_of(90).shared_bytes);
   const PackedBlocks packed = PackedBlocks::of(q);
   launch<pack_blocks<BlockPacker>>({q.batch * packed.blocks, BlockPacker::kThreads,
                                     sizeof(BlockPacker::Shared) + kSwizzleAlignment, Start::kEarly},
-                                   stream, Packing{q, packed, adjoint});
+                                   stream, Packing{q, packed, kColumns != StripColumns::kPlain});
   const auto strips = static_cast<unsigned>(ceil_div(cols, Work::kCols));
   const unsigned count = Grid{q.batch * strips}.checked_blocks();
   launch<reflect_by_blocks<Work>>(
@@ -40,7 +40,7 @@ bool FusedBlocks::suit(std::int64_t cols) const {
   if (!device.has_wgmma || rows > kMostRows || cols > std::numeric_limits<int>::max() ||
       !PackedBlocks::of(part_of(*this, 0, kBlock)).fit())
     return false;
-  const std::int64_t strips = batch * ceil_div(cols, FusedStrip<2>::kCols);
+  const std::int64_t strips = batch * ceil_div(cols, FusedStrip<StripColumns::kPlain>::kCols);
   // Below this, the narrow strips of strips.h are done in about one turn of the card.
   if (3 * strips <= device.multiprocessors) return false;
 
@@ -65,14 +65,14 @@ void FusedBlocks::apply(Matrices<float> c, std::int64_t cols, Stream stream) con
     first = end - kBlock;
     while (first > 0 && PackedBlocks::of(part_of(*this, first - kBlock, end)).fit())
       first -= kBlock;
-    multiply<FusedStrip<2>>(part_of(*this, first, end), false, c.from(first, 0), cols, stream);
+    multiply<StripColumns::kPlain>(part_of(*this, first, end), {c.from(first, 0)}, cols, stream);
   }
 }
 
-void FusedBlocks::reduce(Matrices<float> c, std::int64_t cols, Precision precision,
-                         Stream stream) const {
-  (precision == Precision::kFast ? multiply<FusedStrip<1>>
-                                 : multiply<FusedStrip<2>>)(*this, true, c, cols, stream);
+void FusedBlocks::reduce(const TrailingColumns& c, std::int64_t cols, Stream stream) const {
+  if (count != kBlock) throw Unsupported("trailing columns take one whole block at a time");
+  (c.given.data ? multiply<StripColumns::kGiven> : multiply<StripColumns::kScaled>)(*this, c, cols,
+                                                                                    stream);
 }
 
 }  // namespace jaxlinalg::cuda::householder

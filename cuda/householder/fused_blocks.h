@@ -3,9 +3,17 @@
 #pragma once
 
 #include "core/problem.h"
-#include "cuda/common/matrices.cuh"
+#include "cuda/householder/column_scales.cuh"
 
 namespace jaxlinalg::cuda::householder {
+
+// The columns right of a block of a QR, from its first row down.
+struct TrailingColumns {
+  Matrices<float> scaled;
+  // Those of the input, if they have yet to be measured and scaled.
+  Matrices<const float> given = {};
+  ColumnSizes<float> sizes = {};
+};
 
 // Q = H(0) ... H(count - 1), from a factorization's own reflectors in LAPACK's compact form.
 struct FusedBlocks {
@@ -24,8 +32,8 @@ struct FusedBlocks {
   // Multiplies `c` from the left by Q.
   void apply(Matrices<float> c, std::int64_t cols, Stream stream) const;
 
-  // The same with the adjoint of a single block.
-  void reduce(Matrices<float> c, std::int64_t cols, Precision precision, Stream stream) const;
+  // The same with the adjoint of a single block. Its own rows of `c` become R's, with no scale.
+  void reduce(const TrailingColumns& c, std::int64_t cols, Stream stream) const;
 };
 
 }  // namespace jaxlinalg::cuda::householder

@@ -6,25 +6,24 @@
 // chip. A producer warp brings the packed tiles by TMA copies.
 #pragma once
 
-#include "cuda/common/scaling.cuh"
 #include "cuda/common/stage_ring.cuh"
-#include "cuda/householder/column_cache.cuh"
+#include "cuda/householder/strip_scales.cuh"
 
 namespace jaxlinalg::cuda::householder {
 
 struct FusedProduct {
   PackedBlocks packed;
-  Matrices<float> c;
+  TrailingColumns c;
   int rows, cols, bound;
   unsigned strips, count;  // of a matrix, and in all
 };
 
-// kParts is 2 for float32 accuracy, and 1 for single products with V.
-template <int kParts>
+template <StripColumns kColumns>
 class FusedStrip {
   using Tile = PackedTile;
   using Square = PackedSquare;
   using Cache = ColumnCache;
+  using Scales = StripScales<kColumns>;
   static constexpr int kStages = 3, kWarps = 8;
   using Ring = StageRing<kStages>;
 
@@ -83,11 +82,11 @@ class FusedStrip {
         const PackedTriangle& t = p.packed.triangle(strip / p.strips, block);
         const int tiles = p.packed.tiles - block * PackedBlocks::kStep;
 #pragma unroll 1
-        for (int i = 0; i < tiles; ++i) send(v + i, kParts * sizeof(Tile::Part));
+        for (int i = 0; i < tiles; ++i) send(v + i, sizeof(Tile));
         send(t.squares, 2 * sizeof(Square), t.tau);
         send(t.squares + 2, sizeof(Square), t.tau + Square::kCols);
 #pragma unroll 1
-        for (int i = tiles - 1; i >= 0; --i) send(v + i, kParts * sizeof(Tile::Part));
+        for (int i = tiles - 1; i >= 0; --i) send(v + i, sizeof(Tile));
       }
     }
   }
@@ -97,9 +96,13 @@ class FusedStrip {
     const int end = p.packed.tiles;
 #pragma unroll 1
     for (unsigned strip = blockIdx.x; strip < p.count; strip += gridDim.x) {
+      const unsigned matrix = strip / p.strips;
       const int left = strip % p.strips * kCols + warp * Cache::kCols;
-      const Cache cache(shared.columns[warp], &p.c(strip / p.strips, 0, left), p.c.stride, p.rows,
-                        p.cols - left);
+      const Matrices<const float> source =
+          kColumns == StripColumns::kGiven ? p.c.given : Matrices<const float>(p.c.scaled);
+      const Cache cache(shared.columns[warp], {&source(matrix, 0, left), source.stride},
+                        {&p.c.scaled(matrix, 0, left), p.c.scaled.stride}, p.rows, p.cols - left);
+      Scales scales(p.c.sizes, p.cols, matrix, left);
       int top = (p.packed.blocks - 1) * PackedBlocks::kStep;
 #pragma unroll 1
       for (int tile = top; tile < top + Cache::kSlots; ++tile) {
@@ -112,26 +115,27 @@ class FusedStrip {
       for (; top >= 0; top -= PackedBlocks::kStep) {
         const Scale<float> scale{kLongestColumn - p.bound};
         Weights w = {};
-        project(w, cache, top, end, scale.factor(), shared, ring);
+        project(w, cache, scales, top, end, scale.factor(), shared, ring);
+        scales.record();
         SplitWeights y;
         weigh(y, w, shared, ring);
-        update(y, cache, top, end, -scale.inverse() / PackedBlocks::kVectorUnit, shared, ring);
+        update(y, cache, scales, top, end, -scale.inverse() / PackedBlocks::kVectorUnit, shared,
+               ring);
       }
     }
   }
 
   // w = C^T V
-  JAXLINALG_INLINE static void project(Weights& w, const Cache& cache, int top, int end,
-                                       float scale, const Shared& shared, Ring& ring) {
+  JAXLINALG_INLINE static void project(Weights& w, const Cache& cache, Scales& scales, int top,
+                                       int end, float scale, const Shared& shared, Ring& ring) {
     Fragment c[Tile::kRows / 16];
     const auto prepare = [&](int tile, int first) {
+      Cache::Group groups[Tile::kRun / 8];
 #pragma unroll
-      for (int row = first; row < first + Tile::kRun; row += 16) {
-        Cache::Group groups[2];
-        cache.read(groups[0], tile, row);
-        cache.read(groups[1], tile, row + 8);
-        split<kParts>(c[row / 16], groups, scale);
-      }
+      for (int j = 0; j < Tile::kRun / 8; ++j) cache.read(groups[j], tile, first + 8 * j);
+      scales.measure_and_apply(groups);
+#pragma unroll
+      for (int j = 0; j < Tile::kRun / 16; ++j) split(c[first / 16 + j], groups + 2 * j, scale);
     };
     Cache::begin_step();
     prepare(top, 0);
@@ -143,11 +147,13 @@ class FusedStrip {
         if (tile + Cache::kSlots < end) cache.fetch(tile + Cache::kSlots);
         Cache::end_step();
       });
+      scales.rescale(w);
       add_run(w, c, v, Tile::kRun, [&] {
         Cache::begin_step();
         prepare(smaller(tile + 1, end - 1), 0);
       });
       ring.release();
+      scales.rescale(w);
     }
   }
 
@@ -180,8 +186,8 @@ class FusedStrip {
                                           const Square& right) {
     Cache::Group runs[2][Square::kRows / 8];
     wgmma_fence();
-    start_run<2>(runs[0], left, right, 0);
-    start_run<2>(runs[1], left, right, Square::kRun);
+    start_run(runs[0], left, right, 0);
+    start_run(runs[1], left, right, Square::kRun);
     wgmma_commit();
     wgmma_wait<0>();
     fence_operand(runs[0]);
@@ -189,21 +195,21 @@ class FusedStrip {
     add_sums(sums, runs[0]);
   }
 
-  // Starts the product with the columns of `right` from `first`, as rows. Single products
-  // need no runs, and go on with the sum.
-  template <int kUsed, class Right>
+  // Starts the product with the columns of `right` from `first`, as rows.
+  template <class Right>
   JAXLINALG_INLINE static void start_run(Cache::Group (&sums)[Tile::kRows / 8],
                                          const Fragment* left, const Right& right, int first) {
-    for_products_of_run<kUsed>(first, [&](int i, int j, int k, bool adds) {
-      wgmma_f16_transposed(sums, left[k / 16][i].at, right.across(j, k), kUsed == 1 ? k > 0 : adds);
+    for_products_of_run(first, [&](int i, int j, int k, bool adds) {
+      wgmma_f16_transposed(sums, left[k / 16][i].at, right.across(j, k), adds);
     });
   }
 
   // C^T += alpha y V^T
-  JAXLINALG_INLINE static void update(const SplitWeights& y, const Cache& cache, int top, int end,
-                                      float alpha, const Shared& shared, Ring& ring) {
+  JAXLINALG_INLINE static void update(const SplitWeights& y, const Cache& cache,
+                                      const Scales& scales, int top, int end, float alpha,
+                                      const Shared& shared, Ring& ring) {
     static_assert(Tile::kCols == 4 * Tile::kRun);
-    constexpr int kRuns = kParts == 2 ? Tile::kCols / Tile::kRun : 1;
+    constexpr int kRuns = Tile::kCols / Tile::kRun;
     const int next_top = larger(0, top - PackedBlocks::kStep);
 #pragma unroll 1
     for (int tile = end - 1; tile >= top; --tile) {
@@ -211,15 +217,14 @@ class FusedStrip {
       Cache::Group runs[kRuns][Tile::kRows / 8];
       wgmma_fence();
 #pragma unroll
-      for (int run = 0; run < Tile::kCols / Tile::kRun; ++run) {
-        start_run<kParts>(runs[run % kRuns], y, v, run * Tile::kRun);
+      for (int run = 0; run < kRuns; ++run) {
+        start_run(runs[run], y, v, run * Tile::kRun);
         if (run == 1 || run == 2) wgmma_commit();
       }
       wgmma_commit();
       Cache::begin_step();
       // Earlier runs are added while the later ones are multiplied.
       const auto add = [&](int run) {
-        if (run >= kRuns) return;
         fence_operand(runs[0]);
         add_sums(runs[0], runs[run]);
       };
@@ -228,6 +233,7 @@ class FusedStrip {
       Cache::Group c[Tile::kRows / 8];
 #pragma unroll
       for (int j = 0; j < Tile::kRows / 8; ++j) cache.read(c[j], tile, 8 * j);
+      scales.apply(c);
       wgmma_wait<1>();
       add(2);
       wgmma_wait<0>();
@@ -237,6 +243,7 @@ class FusedStrip {
 #pragma unroll
       for (int i = 0; i < Tile::kRows / 2; ++i)
         c[i / 4][i % 4] = fma(alpha, runs[0][i / 4][i % 4], c[i / 4][i % 4]);
+      if (tile < PackedBlocks::kStep) scales.undo(c);
       const bool leaves = tile - Cache::kSlots >= next_top;
       cache.write(c, tile, top > 0 && !leaves);
       if (leaves) cache.fetch(tile - Cache::kSlots);
@@ -244,36 +251,34 @@ class FusedStrip {
     }
   }
 
-  // Adds a run of the product of four fragments and a tile. Single products go straight to `sums`.
+  // Adds a run of the product of four fragments and a tile.
   template <class Meanwhile>
   JAXLINALG_INLINE static void add_run(Weights& sums, const Fragment* left, const Tile& right,
                                        int top, Meanwhile meanwhile) {
     Weights run;
-    Weights& target = kParts == 2 ? run : sums;
     wgmma_fence();
-    for_products_of_run<kParts>(top, [&](int i, int j, int k, bool adds) {
-      wgmma_f16(target, left[k / 16][i].at, right.down(j, k), adds || kParts == 1);
+    for_products_of_run(top, [&](int i, int j, int k, bool adds) {
+      wgmma_f16(run, left[k / 16][i].at, right.down(j, k), adds);
     });
     wgmma_commit();
     meanwhile();
     wgmma_wait<0>();
-    kParts == 2 ? add_sums(sums, run) : fence_operand(sums);
+    add_sums(sums, run);
   }
 
-  template <int kUsed>
   JAXLINALG_INLINE static void split(Fragment& parts, const Cache::Group* groups, float scale) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const float* const pair = groups[i / 2] + i % 2 * 2;
-      split_pair<kUsed>(pair[0] * scale, pair[1] * scale, parts, i);
+      split_pair(pair[0] * scale, pair[1] * scale, parts, i);
     }
 #pragma unroll
-    for (int part = 0; part < kUsed; ++part) fence_operand(parts[part].at);
+    for (int part = 0; part < 2; ++part) fence_operand(parts[part].at);
   }
 
   JAXLINALG_INLINE static void split_half(Fragment* parts, const Cache::Group* sums, float scale) {
 #pragma unroll
-    for (int i = 0; i < Square::kCols / 16; ++i) split<2>(parts[i], sums + 2 * i, scale);
+    for (int i = 0; i < Square::kCols / 16; ++i) split(parts[i], sums + 2 * i, scale);
   }
 };
 

@@ -39,15 +39,15 @@ using PackedSquare = Packed<PackedTile::kRows>;
 
 // Calls product(left part, right part, first term, whether it adds) for a run, the small ones
 // first.
-template <int kParts, class Product>
+template <class Product>
 JAXLINALG_INLINE void for_products_of_run(int first, Product product) {
 #pragma unroll
-  for (int k = 0; k < PackedTile::kRun && kParts == 2; k += 16) {
+  for (int k = 0; k < PackedTile::kRun; k += 16) {
     product(1, 0, first + k, k > 0);
     product(0, 1, first + k, true);
   }
 #pragma unroll
-  for (int k = 0; k < PackedTile::kRun; k += 16) product(0, 0, first + k, kParts == 2 || k > 0);
+  for (int k = 0; k < PackedTile::kRun; k += 16) product(0, 0, first + k, true);
 }
 
 // Adds a run that has been waited for.

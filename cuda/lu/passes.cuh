@@ -71,7 +71,8 @@ struct RestoreColumns {
     if (lift.exponent != 0)
       LiftColumns<T>::scale(work, run, places_before(run.col + 1, run.top, run.rows),
                             lift.inverse());
-    FillNan<T>{work, sizes.words}(run);
+    if (!sizes.failed(run.matrix)) return;
+    for (int i = 0; i < run.rows; ++i) work(run.matrix, run.top + i, run.col) = not_a_number<T>();
   }
 };
 

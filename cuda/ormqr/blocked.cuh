@@ -77,7 +77,7 @@ class BlockedOrmqr {
                                                  scratch_};
       block.compute_gram(stream);
       if (p_.reduces()) {
-        block.reduce(x.from(first, 0), p_.vectors, weights_, Precision::kFull, stream);
+        block.reduce(x.from(first, 0), p_.vectors, weights_, stream);
       } else {
         block.apply(x.from(first, 0), p_.vectors, weights_, stream);
       }

@@ -1,21 +1,20 @@
 // Householder QR at any size: blocks of reflectors, each found at once or by parts, and Q by the
 // same blocks. Strips apply the short ones, and products the others.
-//
-// A block of a few matrices keeps few multiprocessors busy. The others meanwhile apply the last
-// block to the columns further right, and to Q.
 #pragma once
 
 #include <bit>
+#include <optional>
 
 #include "cuda/common/clear.cuh"
 #include "cuda/common/column_major.cuh"
+#include "cuda/common/failures.cuh"
 #include "cuda/common/mirror.cuh"
 #include "cuda/common/nvtx.h"
 #include "cuda/householder/block_reflector.cuh"
 #include "cuda/householder/fused_blocks.h"
 #include "cuda/householder/strips.h"
 #include "cuda/qr/passes.cuh"
-#include "cuda/qr/routes.h"
+#include "cuda/qr/schedule.cuh"
 
 namespace jaxlinalg::cuda::qr {
 
@@ -25,6 +24,7 @@ class BlockedQr {
   using Strips = householder::StripReflectors<T>;
   using Applying = householder::Applying;
   static constexpr int kBlock = householder::kMostReflectors<T>;
+  static constexpr bool kMayFuse = std::is_same_v<T, float>;
 
  public:
   BlockedQr(const Householder& problem, void* workspace)
@@ -72,11 +72,6 @@ class BlockedQr {
   void compute(const Householder::Buffers& buffers, Stream stream) {
     const auto a = Matrices<const T>::compact(buffers.a, p_.rows, p_.cols);
     const auto q = Matrices<T>::compact(buffers.q, p_.rows, p_.q_cols);
-    // Reflectors that are given may have entries of any size.
-    short_from_ = round_up(p_.reflectors, kBlock);
-    if (factors())
-      short_from_ = smaller(short_from_,
-                            round_up(larger<std::int64_t>(0, p_.rows - Strips::kFewRows), kBlock));
     NvtxRange phase("scaling");
     clear(p_.batch, cleared_, stream);
     if (!factors()) {
@@ -92,23 +87,33 @@ class BlockedQr {
     if (works_in_r()) work_ = r;
     if (weighs_in_r_) q_weights_ = {r.data, p_.q_cols, r.batch_stride};
     if (buffers.tau) tau_ = Matrices<T>::compact(buffers.tau, 1, p_.reflectors);
-    householder::scale_columns<T>(p_.batch, p_.rows, p_.cols, {a, work_, sizes_}, stream);
+    if (has_long_tail()) schedule_.take_from_strips();
+    const bool alongside = schedule_.forms_q_alongside();
+    // A first block that is fused scales the columns that it reduces.
+    const bool fuses = schedule_.short_from() > 0 && fused_update(0, alongside);
+    const bool ahead = !fuses && schedule_.scales_ahead();
+    const auto scale = [&](std::int64_t left, std::int64_t right, Stream own) {
+      householder::scale_columns<T>(p_.batch, p_.rows, right - left,
+                                    {a.from(0, left), work_.from(0, left), sizes_.from(left)}, own);
+    };
+    scale(0, fuses || ahead ? kBlock : p_.cols, stream);
     phase.next("factorization");
-    if (forms_q_alongside()) {
-      elementwise(p_.batch, p_.rows, p_.rows, SetDiagonal<T>{q, T{1}}, stream);
-      factor(q, stream);
+    const auto start = [&] { factor_block(0, stream); };
+    ahead ? fork_join(stream, start, [&](Stream side) { scale(kBlock, p_.cols, side); }) : start();
+    // Only now, since Q may be in the input's place.
+    if (alongside) elementwise(p_.batch, p_.rows, p_.rows, SetDiagonal<T>{q, T{1}}, stream);
+    const FusedRows fused = factor_long_blocks(a, alongside ? q : Matrices<T>{}, stream);
+    factor_short_blocks(alongside ? q : Matrices<T>{}, stream);
+    if (alongside) {
       mirror_in_place<Mirror::kAdjoint>(p_.batch, p_.rows, q, stream);
-    } else {
-      const bool has_grams = factor({}, stream);
-      if (p_.q_cols > 0) {
-        phase.next("forming Q");
-        form_q(work_, tau_, has_grams, q, stream);
-      }
+    } else if (p_.q_cols > 0) {
+      phase.next("forming Q");
+      form_q(work_, tau_, !fused.any(), q, stream);
     }
     phase.next("results");
     fill_nan_in_q(q, stream);
     elementwise(p_.batch, p_.r_rows, p_.cols,
-                ExtractR<T>{work_, r, sizes_, buffers.tau ? tau_ : Matrices<T>{}}, stream);
+                ExtractR<T>{work_, r, sizes_, buffers.tau ? tau_ : Matrices<T>{}, fused}, stream);
   }
 
   bool factors() const { return p_.r_rows > 0; }
@@ -116,11 +121,6 @@ class BlockedQr {
   // A copy is worth its memory only if that aligns the rows of a matrix that is not flat.
   bool works_in_r() const {
     return p_.r_rows == p_.rows && (p_.cols % Pack<T>::kSize == 0 || p_.rows < 2 * kBlock);
-  }
-
-  // One TF32 product is within the bound of precision="fast" only for R, and for large matrices.
-  Precision update_precision() const {
-    return p_.reflectors >= 1024 ? p_.precision : Precision::kFull;
   }
 
   // `projections_` has a column for each of the matrix's. So a block's Gram matrix stays for Q.
@@ -143,22 +143,34 @@ class BlockedQr {
     return block;
   }
 
-  // Multiplies `c` by the block or its adjoint as a fused block, if that suits. Its packed tiles
-  // overwrite all Gram matrices.
-  bool try_fused(const householder::BlockReflector<T>& block, Applying what, Matrices<T> c,
-                 std::int64_t cols, Stream stream) const {
-    if constexpr (std::is_same_v<T, float>) {
+  // The block as a fused one, if that suits so many columns. Its packed tiles overwrite all Gram
+  // matrices.
+  std::optional<householder::FusedBlocks> as_fused(const householder::BlockReflector<T>& block,
+                                                   std::int64_t cols) const {
+    if constexpr (kMayFuse) {
       const Matrices<T> both{projections_.data, 0,
                              projections_.batch_stride + scratch_.batch_stride};
       const householder::FusedBlocks q{
           p_.batch,   static_cast<int>(block.rows), block.count, block.vectors, block.tau, both,
           block.bound};
-      if (!block.is_bounded() || !q.suit(cols)) return false;
-      what == Applying::kQ ? q.apply(c, cols, stream)
-                           : q.reduce(c, cols, update_precision(), stream);
-      return true;
+      if (block.is_bounded() && q.suit(cols)) return q;
     }
-    return false;
+    return std::nullopt;
+  }
+
+  // The same for the columns right of the block from `first`.
+  std::optional<householder::FusedBlocks> fused_update(std::int64_t first, bool with_q) const {
+    const householder::BlockReflector<T> block = reflectors(work_, tau_, first, kBlock);
+    if (!kMayFuse || with_q || schedule_.look_ahead(first, false) != LookAhead::kNothing)
+      return std::nullopt;
+    return as_fused(block, p_.cols - first - block.count);
+  }
+
+  // Whether the first block that is short enough for strips is done sooner as a fused one.
+  bool has_long_tail() const {
+    const std::int64_t first = schedule_.short_from();
+    return first > 0 && first + kBlock < p_.reflectors && schedule_.width(first) == kBlock &&
+           schedule_.held(first + kBlock) == 0 && fused_update(first, false);
   }
 
   // With more rows, so loose a bound would cost the products bits.
@@ -189,19 +201,11 @@ class BlockedQr {
             static_cast<unsigned>(first)};
   }
 
-  householder::Panel<T> block_panel(std::int64_t first) const {
-    const householder::Panel<T> rest = panel(first, static_cast<int>(p_.reflectors - first));
-    if (rest.cols <= kBlock || (first >= short_from_ && Panels::suits_two_blocks(rest)))
-      return rest;
-    return panel(first, kBlock);
-  }
-
   void factor_block(std::int64_t first, Stream stream) const {
     const NvtxRange range("panel");
-    const householder::Panel<T> whole = block_panel(first);
-    const std::int64_t end = first + whole.cols;
-    const bool in_strips = first >= short_from_;
-    const Panels plan = Panels::of(whole);
+    const std::int64_t end = first + schedule_.width(first);
+    const bool in_strips = first >= schedule_.short_from();
+    const Panels plan = schedule_.plan(first);
     for (std::int64_t k = first; k < end; k += plan.width) {
       householder::BlockReflector<T> part = reflectors(work_, tau_, k, plan.width);
       if (const int held = plan.held(p_.batch)) {
@@ -214,23 +218,8 @@ class BlockedQr {
       }
       plan.factor(panel(k, part.count), stream);
       if (in_strips && (next < p_.cols || p_.q_cols > 0)) strips(k, next).form_triangles(stream);
-      if (!in_strips && next < end)
-        part.reduce_neighbours(work_.from(k, next), end - next, Precision::kFull, stream);
+      if (!in_strips && next < end) part.reduce_neighbours(work_.from(k, next), end - next, stream);
     }
-  }
-
-  int held_by_block(std::int64_t first) const {
-    return first < p_.reflectors ? Panels::of(block_panel(first)).held(p_.batch) : 0;
-  }
-
-  // The `bytes_each` that the other multiprocessors take while the block is factored.
-  std::int64_t hidden_by_block(std::int64_t first) const {
-    const Device& device = current_device();
-    const householder::Panel<T> whole = block_panel(first);
-    const Panels plan = Panels::of(whole);
-    return std::int64_t{device.tuning->qr.hidden_each} *
-           ceil_div(whole.cols, smaller(plan.width, kBlock)) *
-           (device.multiprocessors - plan.held(p_.batch)) / device.multiprocessors;
   }
 
   // The products within a block may run beside others, and so have a part of their own.
@@ -240,107 +229,109 @@ class BlockedQr {
     return {scratch_.data + p_.batch * part, 0, scratch_.batch_stride - part};
   }
 
-  // Of `cols` columns from row `first` down, for each multiprocessor.
-  std::int64_t bytes_each(std::int64_t first, std::int64_t cols) const {
-    return p_.batch * (p_.rows - first) * cols * std::int64_t{sizeof(T)} /
-           current_device().multiprocessors;
-  }
-
-  // Forwards, a square Q costs half as much again, which pays while the blocks hide it.
-  bool forms_q_alongside() const {
-    return p_.q_cols == p_.rows && short_from_ > 0 && held_by_block(kBlock) > 0 &&
-           bytes_each(0, p_.rows) <= current_device().tuning->qr.most_q_alongside_each;
-  }
-
-  // Also multiplies `q_adjoint`, if there is one, by the adjoint of each block. Returns whether the
-  // Gram matrices are left for Q.
-  bool factor(Matrices<T> q_adjoint, Stream stream) const {
-    const auto& limits = current_device().tuning->qr;
-    bool has_grams = true;
-    factor_block(0, stream);
-    for (std::int64_t first = 0; first < short_from_; first += kBlock) {
-      householder::BlockReflector<T> block = reflectors(work_, tau_, first, kBlock);
-      const std::int64_t end = first + block.count;
-      const int held = held_by_block(end);
-      const std::int64_t near = end + (held > 0 ? block_panel(end).cols : 0);
-      // Columns from `far` on are left until the next block is under way, if they are worth the
-      // further launches and Q does not fill that time.
-      const bool looks_ahead =
-          held > 0 && bytes_each(first, p_.cols - near) >= limits.least_ahead_each &&
-          (!q_adjoint.data || bytes_each(first, p_.rows) <= limits.most_q_beside_ahead_each);
-      const std::int64_t far = looks_ahead ? near : p_.cols;
-      if (!looks_ahead && !q_adjoint.data &&
-          try_fused(block, Applying::kAdjoint, work_.from(first, end), p_.cols - end, stream)) {
-        has_grams = false;
-      } else if (end < far) {
-        block.reduce_neighbours(work_.from(first, end), far - end, update_precision(), stream);
-      } else if (p_.q_cols > 0 && has_grams) {
-        block.compute_gram(stream);
-      }
-
-      const auto go_on = [&] {
-        if (end < p_.reflectors) factor_block(end, stream);
-      };
-      const auto catch_up = [&](Stream side, bool beside) {
-        // A product leaves the next block its multiprocessors, unless that should be nearly done.
-        std::int64_t hidden = beside ? hidden_by_block(end) : 0;
-        const auto reduce = [&](householder::BlockReflector<T> by, Matrices<T> c, std::int64_t cols,
-                                Matrices<T> weights, Precision precision) {
-          if (beside) by.scratch = scratch_part(false);
-          by.reserved = hidden > 0 ? held : 0;
-          by.project(c, cols, weights, precision, side);
-          by.reserved = hidden > bytes_each(first, cols) ? held : 0;
-          by.update(true, c, cols, weights, precision, side);
-          hidden -= 2 * bytes_each(first, cols);
-        };
-        if (looks_ahead)
-          reduce(block, work_.from(first, far), p_.cols - far, projections_.from(0, far),
-                 update_precision());
-        if (q_adjoint.data)
-          reduce(for_q(block), q_adjoint.from(first, 0), p_.rows, q_weights_, Precision::kFull);
-      };
-      if (held > 0 && (looks_ahead || q_adjoint.data)) {
-        fork_join(stream, go_on, [&](Stream side) { catch_up(side, true); });
-      } else {
-        catch_up(stream, false);
-        go_on();
+  // Applies each long block, and factors the block after it. Also multiplies `q_adjoint`, if there
+  // is one, by their adjoints.
+  FusedRows factor_long_blocks(Matrices<const T> a, Matrices<T> q_adjoint, Stream stream) const {
+    FusedRows fused(p_.rows);
+    for (std::int64_t first = 0; first < schedule_.short_from(); first += kBlock) {
+      const auto at_once = fused_update(first, q_adjoint.data);
+      if (!at_once) {
+        advance_by_products(first, p_.q_cols > 0 && !fused.any(), q_adjoint, stream);
+      } else if constexpr (kMayFuse) {
+        const std::int64_t end = first + kBlock;
+        const Matrices<const T> given = first == 0 ? a.from(0, end) : Matrices<const T>{};
+        at_once->reduce({work_.from(first, end), given, sizes_.from(end)}, p_.cols - end, stream);
+        fused.add(first);
+        factor_block(end, stream);
       }
     }
-    if (short_from_ < p_.reflectors) factor_short_blocks(q_adjoint, stream);
-    return has_grams;
+    return fused;
+  }
+
+  // Applies a block, and factors the next.
+  void advance_by_products(std::int64_t first, bool keeps_gram, Matrices<T> q_adjoint,
+                           Stream stream) const {
+    householder::BlockReflector<T> block = reflectors(work_, tau_, first, kBlock);
+    const LookAhead ahead = schedule_.look_ahead(first, q_adjoint.data);
+    const std::int64_t end = first + block.count;
+    const std::int64_t far = ahead == LookAhead::kNothing ? p_.cols : end + schedule_.width(end);
+    if (end < far) {
+      const Matrices<T> near = work_.from(first, end);
+      const std::int64_t weighed = (ahead == LookAhead::kSubtraction ? p_.cols : far) - end;
+      const Matrices<T> weights = block.project_neighbours(near, weighed, stream);
+      block.weigh(true, weighed, weights, stream);
+      block.subtract(near, far - end, weights, stream);
+    } else if (keeps_gram) {
+      block.compute_gram(stream);
+    }
+
+    const int held = far < p_.cols || q_adjoint.data ? schedule_.held(end) : 0;
+    const auto go_on = [&] {
+      if (end < p_.reflectors) factor_block(end, stream);
+    };
+    const auto catch_up = [&](Stream side) {
+      // A product leaves the next block its multiprocessors, unless that should be nearly done.
+      std::int64_t hidden = held > 0 ? schedule_.hidden(end) : 0;
+      if (held > 0) block.scratch = scratch_part(false);
+      const auto reduce = [&](householder::BlockReflector<T> by, Matrices<T> c, std::int64_t cols,
+                              Matrices<T> weights) {
+        by.reserved = hidden > 0 ? held : 0;
+        by.project(c, cols, weights, side);
+        by.reserved = hidden > schedule_.bytes_each(first, cols) ? held : 0;
+        by.update(true, c, cols, weights, side);
+        hidden -= 2 * schedule_.bytes_each(first, cols);
+      };
+      const Matrices<T> rest = work_.from(first, far), weights = projections_.from(0, far);
+      if (ahead == LookAhead::kWholeUpdate) {
+        reduce(block, rest, p_.cols - far, weights);
+      } else if (ahead == LookAhead::kSubtraction) {
+        block.reserved = held;
+        block.subtract(rest, p_.cols - far, weights, side);
+        hidden -= 2 * schedule_.bytes_each(first, p_.cols - far);
+      }
+      if (q_adjoint.data) reduce(for_q(block), q_adjoint.from(first, 0), p_.rows, q_weights_);
+    };
+    if (held > 0) return fork_join(stream, go_on, catch_up);
+    catch_up(stream);
+    go_on();
   }
 
   // The first of them has been factored.
   void factor_short_blocks(Matrices<T> q_adjoint, Stream stream) const {
-    for (std::int64_t first = short_from_, end; first < p_.reflectors; first = end) {
-      end = first + block_panel(first).cols;
+    const std::int64_t from = schedule_.short_from();
+    for (std::int64_t first = from, end; first < p_.reflectors; first = end) {
+      end = first + schedule_.width(first);
       if (end < p_.cols) {
         strips(first, end).apply(Applying::kAdjoint, work_.from(first, end), p_.cols - end, stream);
       }
       if (end < p_.reflectors) factor_block(end, stream);
     }
-    if (!q_adjoint.data) return;
-    strips(short_from_, p_.reflectors)
-        .apply(Applying::kAdjoint, q_adjoint.from(short_from_, 0), p_.rows, stream);
+    if (q_adjoint.data && from < p_.reflectors)
+      strips(from, p_.reflectors)
+          .apply(Applying::kAdjoint, q_adjoint.from(from, 0), p_.rows, stream);
   }
 
   // Backwards, so that each block meets only the corner of Q that it changes.
   void form_q(Matrices<const T> compact, Matrices<const T> tau, bool has_grams, Matrices<T> q,
               Stream stream) const {
-    const bool has_short = short_from_ < p_.reflectors;
-    if (short_from_ > 0 || !has_short)
+    const std::int64_t short_from = schedule_.short_from();
+    const bool has_short = short_from < p_.reflectors;
+    if (short_from > 0 || !has_short)
       elementwise(p_.batch, p_.rows, p_.q_cols, SetDiagonal<T>{q, T{1}}, stream);
     if (has_short) {
-      strips(short_from_, p_.reflectors)
-          .apply(Applying::kQToIdentity, q.from(short_from_, short_from_), p_.q_cols - short_from_,
+      strips(short_from, p_.reflectors)
+          .apply(Applying::kQToIdentity, q.from(short_from, short_from), p_.q_cols - short_from,
                  stream);
     }
-    for (std::int64_t end = short_from_; end > 0; end -= kBlock) {
+    for (std::int64_t end = short_from; end > 0; end -= kBlock) {
       const std::int64_t first = end - kBlock;
       const householder::BlockReflector<T> block = reflectors(compact, tau, first, kBlock);
       const Matrices<T> corner = q.from(first, first);
       if (!has_grams) {
-        if (try_fused(for_q(block), Applying::kQ, corner, p_.q_cols - first, stream)) continue;
+        if (const auto at_once = as_fused(for_q(block), p_.q_cols - first)) {
+          if constexpr (kMayFuse) at_once->apply(corner, p_.q_cols - first, stream);
+          continue;
+        }
         block.compute_gram(stream);
       }
       for_q(block).apply(corner, p_.q_cols - first, q_weights_, stream);
@@ -348,18 +339,17 @@ class BlockedQr {
   }
 
   void fill_nan_in_q(Matrices<T> q, Stream stream) const {
-    if (p_.q_cols > 0)
-      elementwise(p_.batch, p_.rows, p_.q_cols, FillNan<T>{q, sizes_.words}, stream);
+    if (p_.q_cols > 0) fill_failed<T>(p_.batch, p_.rows, p_.q_cols, q, sizes_.words, stream);
   }
 
   const Householder p_;
+  Schedule<T> schedule_{p_};
   BumpAllocator allocator_;
   Matrices<std::uint64_t> cleared_;
   householder::ColumnSizes<T> sizes_;
   Matrices<T> tau_, projections_, q_weights_, scratch_, work_;
   OrientedResult<T> r_, q_;
   bool weighs_in_r_ = false;
-  std::int64_t short_from_ = 0;  // the first block whose rows are few enough for strips
 };
 
 }  // namespace jaxlinalg::cuda::qr

@@ -11,18 +11,18 @@ Request<Householder> request(Dtype dtype, const Householder& p) {
 
 Request<Householder> request(const Qr& p) {
   const std::int64_t k = std::min(p.rows, p.cols);
-  return request(p.dtype, {p.precision, p.batch, p.rows, p.cols, k, p.q_cols, std::max(k, p.q_cols),
-                           p.column_major});
+  return request(p.dtype,
+                 {p.batch, p.rows, p.cols, k, p.q_cols, std::max(k, p.q_cols), p.column_major});
 }
 
 Request<Householder> request(const Geqrf& p) {
-  return request(p.dtype, {p.precision, p.batch, p.rows, p.cols, std::min(p.rows, p.cols), 0,
-                           p.rows, p.column_major});
+  return request(p.dtype,
+                 {p.batch, p.rows, p.cols, std::min(p.rows, p.cols), 0, p.rows, p.column_major});
 }
 
 Request<Householder> request(const HouseholderProduct& p) {
-  return request(p.dtype, {p.precision, p.batch, p.rows, p.cols, p.reflectors,
-                           std::min(p.rows, p.cols), 0, p.column_major});
+  return request(p.dtype, {p.batch, p.rows, p.cols, p.reflectors, std::min(p.rows, p.cols), 0,
+                           p.column_major});
 }
 
 }  // namespace

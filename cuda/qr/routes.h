@@ -7,7 +7,6 @@ namespace jaxlinalg::cuda::qr {
 
 // What qr, geqrf and householder_product have in common. Absent buffers are null.
 struct Householder {
-  Precision precision;
   std::int64_t batch, rows, cols, reflectors, q_cols, r_rows;
   bool column_major;  // of `r` and `q`
 

@@ -74,9 +74,8 @@ class LeftVectors {
     normalized_ = take_view<T>(allocator, p_.longer, p_.shorter);
     r_ = View<T>::of(normalized_.data, u_cols, p_.shorter, p_.transposes_u());
     after_r = allocator;
-    orthonormalize_ = {
-        {p_.dtype, Precision::kFull, p_.batch, p_.longer, p_.shorter, u_cols, p_.transposes_u()},
-        allocator};
+    orthonormalize_ = {{p_.dtype, p_.batch, p_.longer, p_.shorter, u_cols, p_.transposes_u()},
+                       allocator};
   }
 
   View<T> v;
@@ -124,8 +123,7 @@ class Decomposition {
         method_(p_.batch, static_cast<int>(p_.shorter), left_.has_value(), second_) {
     if (!is_too_tall()) return;
     if (p_.is_wide()) transposed_ = take_view<T>(first_, p_.longer, p_.shorter);
-    triangulate_ = {{p_.dtype, Precision::kFull, p_.batch, p_.longer, p_.shorter, 0, false},
-                    first_};
+    triangulate_ = {{p_.dtype, p_.batch, p_.longer, p_.shorter, 0, false}, first_};
   }
 
   std::size_t workspace_per_matrix() const { return most_bytes(first_, second_, last_); }

@@ -126,7 +126,7 @@ class TallLeastSquares {
     second_ = first_;
     sides_ = take_view<T>(second_, p_.rows, p_.vectors);
     reflected_ = take_view<T>(second_, p_.rows, p_.vectors);
-    factor_ = {{p_.dtype, Precision::kFull, p_.batch, p_.rows, p_.cols, false}, first_};
+    factor_ = {{p_.dtype, p_.batch, p_.rows, p_.cols, false}, first_};
     reflect_ = {{p_.dtype, p_.batch, p_.rows, p_.cols, p_.cols, p_.vectors, true, true}, second_};
   }
 

@@ -1,6 +1,7 @@
 """Lists that a GPU back end takes in one call: padded to shared orders, and side by side."""
 
 import functools
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -11,7 +12,7 @@ import jaxlinalg
 from jaxlinalg._core import backends, lists
 from jaxlinalg._core.description import Spec
 from jaxlinalg._core.registry import PUBLIC
-from tests.support.backends import place
+from tests.support.backends import BACKENDS, place
 from tests.support.checks import assert_same_bits, to_numpy
 from tests.support.forms import FORMS
 from tests.support.kernels import allowance, gaussian, norm, wide
@@ -144,6 +145,12 @@ def test_a_batch_that_is_gathered_into_its_result(kernel_backend, name, dtype):
     stacks = [form.random(2, shape, dtype)[0] for shape in shapes]
     function = functools.partial(getattr(jaxlinalg, form.function), **form.options)
     assert_like_stacks(kernel_backend, function, stacks)
+
+
+def test_q_overwrites_a_gathered_batch_only_once_that_is_scaled():
+    """Most columns are scaled beside the first panel, and Q is formed beside the later ones."""
+    with replace(BACKENDS["emulator"], multiprocessors=12).activated() as backend:
+        assert_like_stacks(backend, jaxlinalg.qr, [gaussian((2, 350, 350), "complex128")])
 
 
 def test_more_batches_than_lanes_share_their_memory(kernel_backend):

@@ -85,7 +85,6 @@ class Qr(_Householder):
         yield self, multiprocessors(device) // 4 + 1, (195, 195), "products in large tiles"
         if dtype == "float32":
             yield self, multiprocessors(device) // 2, (450, 450), "fused blocks"
-            yield self.fast, multiprocessors(device) // 2, (1024, 1024), "fast fused blocks"
 
 
 class CompleteQr(Qr):

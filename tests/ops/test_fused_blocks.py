@@ -67,6 +67,23 @@ def test_every_family(hopper):
     assert_accurate_on(hopper, QR, (384, 384), names)
 
 
+@pytest.mark.parametrize("shape", [(384, 384), (390, 387)], ids=str)
+def test_the_first_block_scales_its_columns(hopper, shape):
+    """Their largest entries grow from run to run of rows, or leap from zero across the range."""
+    names = ["rows_up", "extreme_columns", "near_overflow", "near_underflow", "random"]
+    a = QR.matrices(names, shape, "float32")
+    a[-1, :40], a[-1, 40:200], a[-1, 200:] = 0, a[-1, 40:200] * 2.0**-140, a[-1, 200:] * 2.0**100
+    assert_accurate(hopper, FORMS["geqrf"], a, names)
+
+
+def test_the_first_block_finds_failures(hopper):
+    form = FORMS["geqrf"]
+    operands = form.random(max(4, filling(hopper)), (340, 340), "float32")
+    faults = [(0, (339, 339), np.inf, 1), (0, (0, 128), np.nan, 1)]
+    with hopper.expecting("reflect_by_blocks"):
+        assert_no(plant(hopper, form, operands, faults))
+
+
 def equal_terms(n):
     return np.stack([np.tril(np.ones((n, n))), 0.7 * (np.minimum(*np.indices((n, n))) + 1)]).astype(
         "f"
@@ -78,10 +95,17 @@ def test_reflectors_whose_products_have_equal_terms(hopper):
         assert_accurate(hopper, QR, equal_terms(n), ["ones", "minimum"])
 
 
-def test_fast_precision(hopper):
-    assert_accurate(hopper, FORMS["geqrf"].fast, equal_terms(1024), ["ones", "minimum"])
-    if not hopper.emulated:
-        assert_accurate_on(hopper, QR.fast, (1030, 1027), ["random", "columns_down", "singular"])
+def test_the_first_short_block(hopper):
+    """Of 256 rows, in a batch too large for the last two blocks to be one panel."""
+    a = QR.matrices(["random"], (384, 384), "float32")
+    for form in (QR, FORMS["geqrf"]):
+        assert_no(repeated_complaints(hopper, form, a, 3 * filling(hopper) // 2))
+
+
+def test_many_blocks(gpu):
+    names = ["random", "columns_down", "singular"]
+    a = QR.matrices(names, (1030, 1027), "float32")
+    assert_no(repeated_complaints(gpu, QR, a, filling(gpu), names))
 
 
 def test_buffers_at_any_offset(hopper):

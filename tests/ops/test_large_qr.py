@@ -52,16 +52,16 @@ def test_every_family_in_one_batch(kernel_backend, dtype):
         assert_no(kernel_backend.complaints(QR, QR.matrices(names, shape, dtype), names))
 
 
-@pytest.mark.parametrize("form", [QR, QR.fast], ids=str)
-def test_many_blocks_of_reflectors(gpu, form):
-    """A single TF32 product is allowed from 1024 reflectors on."""
+def test_many_blocks_of_reflectors(gpu):
     names = ["random", "columns_down", "singular"]
-    assert_no(gpu.complaints(form, form.matrices(names, (1030, 1027), "float32"), names))
+    assert_no(gpu.complaints(QR, QR.matrices(names, (1030, 1027), "float32"), names))
 
 
-def test_fast_precision_at_a_size_too_small_for_one_product(kernel_backend, dtype):
-    a = QR.matrices(["random"], blocked(WIDE, dtype), dtype)
-    assert_no(kernel_backend.complaints(QR.fast, a))
+def test_fast_precision_on_a_sparse_matrix(kernel_backend):
+    """Its 1-norm is small, and that of an error which fills its columns is not."""
+    eye, rng = np.eye(1024, dtype="float32"), np.random.default_rng(0)
+    a = (rng.permutation(eye) + 0.7 * rng.permutation(eye) + 0.3 * eye[::-1])[None]
+    assert_no(kernel_backend.complaints(FORMS["geqrf"].fast, a))
 
 
 @each_form

@@ -97,8 +97,6 @@ class Bench:
         error = (abs(excess) / np.maximum(size, 1e-30))[:, written].max()
         limits = np.finfo(self.dtype)
         allowed = residuals.bound(depth, depth) * limits.eps
-        if options.get("precision") == "fast" and limits.bits == 32:
-            allowed = 4 * 2**-10  # TF32 has ten bits after the point.
         assert error <= allowed, f"{sizes}: {error / limits.eps:.1f} eps"
         return got, error, not unused
 
@@ -153,25 +151,9 @@ def test_a_deep_sum_is_split_as_far_as_scratch_allows(kernel_backend, dtype, opt
 
 
 @each_tile_size
-@each_adjoint
-def test_fast_precision(kernel_backend, dtype, adjoints, crowded):
-    (full, full_error, _), (fast, fast_error, _) = (
-        Bench(kernel_backend, dtype, crowded=crowded).check(
-            (1, 30, 40, 50), adjoints, precision=precision
-        )
-        for precision in ("full", "fast")
-    )
-    if np.finfo(dtype).bits == 64:
-        assert_same_bits([fast], [full])
-    else:
-        assert fast_error > 100 * full_error
-
-
-@each_tile_size
-@pytest.mark.parametrize("precision", ["full", "fast"])
-def test_factors_far_beyond_the_range_of_halves(kernel_backend, dtype, precision, crowded):
+def test_factors_far_beyond_the_range_of_halves(kernel_backend, dtype, crowded):
     bench = Bench(kernel_backend, dtype, crowded=crowded)
-    bench.check((1, 20, 20, 40), (False, False), scale=2.0**80, precision=precision)
+    bench.check((1, 20, 20, 40), (False, False), scale=2.0**80)
 
 
 @each_tile_size
@@ -192,18 +174,15 @@ class TestWarpgroups:
     def bench(self, kernel_backend, request):
         return Bench(kernel_backend, "float32", crowded=True, slack=request.param)
 
-    @pytest.mark.parametrize("precision", ["full", "fast"])
     @pytest.mark.parametrize(("scale", "slack"), [(2.0**40, 0), (2.0**-40, 0), (1, 10)])
-    def test_bounded_factors_are_scaled_into_halves(
-        self, kernel_backend, adjoints, precision, scale, slack
-    ):
+    def test_bounded_factors_are_scaled_into_halves(self, kernel_backend, adjoints, scale, slack):
         halves, plain = (
             Bench(kernel_backend, "float32", crowded=True, slack=each).check(
-                (2, 64, 72, 96), adjoints, scale=scale, precision=precision
+                (2, 64, 72, 96), adjoints, scale=scale
             )[0]
             for each in (slack, None)
         )
-        assert precision == "fast" or not np.array_equal(halves, plain)
+        assert not np.array_equal(halves, plain)
 
     @pytest.mark.parametrize("accumulate", [False, True])
     def test_sizes_around_a_tile(self, bench, adjoints, accumulate):
@@ -232,12 +211,11 @@ class TestWarpgroups:
             options = {"written": written, "accumulate": accumulate, "scratch": scratch}
             assert bench.check(sizes, adjoints, left=["unit_lower"], **options)[2] == bool(scratch)
 
-    @pytest.mark.parametrize("precision", ["full", "fast"])
-    def test_beside_the_portable_kernel(self, adjoints, precision):
+    def test_beside_the_portable_kernel(self, adjoints):
         results = []
         for card in (BACKENDS["emulator"], BACKENDS["emulator_reversed"], SMALL_CARD):
             with card.activated() as backend:
-                options = {"precision": precision, "scale": 2.0**80, "accumulate": True}
+                options = {"scale": 2.0**80, "accumulate": True}
                 results.append(
                     Bench(backend, "float32").check((5, 64, 64, 96), adjoints, **options)
                 )
@@ -330,6 +308,6 @@ def test_refusals(cpu):
 def test_the_benchmark(kernel_backend, capsys):
     shapes = [benchmark.Shape(2, 16, 24, 32, left_adjoint=True)]
     benchmark.report(shapes, ["complex64"], kernel_backend.device)
-    full, fast = (line.split("|")[4:-1] for line in capsys.readouterr().out.splitlines()[2:])
-    assert all(float(cell) > 0 for cell in full + fast)
-    assert float(full[1]) < 10 < float(fast[1])
+    (row,) = (line.split("|")[3:-1] for line in capsys.readouterr().out.splitlines()[2:])
+    assert all(float(cell) > 0 for cell in row)
+    assert float(row[1]) < 10

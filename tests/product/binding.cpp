@@ -20,7 +20,7 @@ auto product(const Call& call, const Addresses& at) {
   const Item &left = call.operands.at(0), &result = call.results.at(0);
   const MatrixProduct::Form left_form = form(call, "left");
   return std::pair(
-      MatrixProduct{dtype(left), precision(call), call.batch, rows(result), cols(result),
+      MatrixProduct{dtype(left), call.batch, rows(result), cols(result),
                     left_form.adjoint ? rows(left) : cols(left), left_form, form(call, "right"),
                     call.option("alpha"), call.option("accumulate") != 0, triangle(call, "written"),
                     static_cast<std::int64_t>(call.option("scratch"))},

@@ -30,12 +30,12 @@ void run(const MatrixProduct& p, const MatrixProduct::Buffers& buffers, Workspac
   cuda::require_workspace(workspace, p.batch * plan(p).workspace_per_matrix);
   cuda::with_scalar(p.dtype, [&]<class T>(T) {
     cuda::gemm::multiply(
-        cuda::gemm::Product<T>{
-            p.batch, p.rows, p.cols, p.depth, factor<T>(buffers.left, p.left, p.rows, p.depth),
-            factor<T>(buffers.right, p.right, p.depth, p.cols),
-            Matrices<T>::compact(buffers.result, p.rows, p.cols),
-            static_cast<cuda::Real<T>>(p.alpha), p.accumulate, p.written, p.precision,
-            BumpAllocator(workspace.data, p.batch).take<T>(1, p.scratch)},
+        cuda::gemm::Product<T>{p.batch, p.rows, p.cols, p.depth,
+                               factor<T>(buffers.left, p.left, p.rows, p.depth),
+                               factor<T>(buffers.right, p.right, p.depth, p.cols),
+                               Matrices<T>::compact(buffers.result, p.rows, p.cols),
+                               static_cast<cuda::Real<T>>(p.alpha), p.accumulate, p.written,
+                               BumpAllocator(workspace.data, p.batch).take<T>(1, p.scratch)},
         stream);
   });
 }

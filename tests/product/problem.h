@@ -19,7 +19,6 @@ struct MatrixProduct {
   };
 
   Dtype dtype;
-  Precision precision;
   std::int64_t batch, rows, cols, depth;
   Form left, right;
   double alpha;

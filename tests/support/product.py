@@ -55,7 +55,6 @@ def prepare(
     alpha: float = 1.0,
     accumulate: bool = False,
     written: str = "full",
-    precision: str = "full",
     scratch: Tensor | None = None,
 ) -> Callable[[], None]:
     """A function that does `result = [result +] alpha left right` in the triangle `written`.
@@ -75,7 +74,6 @@ def prepare(
         "alpha": alpha,
         "accumulate": accumulate,
         "written": Choice("written", _TRIANGLES[:3]).encode(written),
-        "precision": Choice("precision", ("full", "fast")).encode(precision),
         "scratch": 0 if scratch is None else scratch.nbytes // (batch * result.itemsize),
     }
     arrays = [left.matrices, right.matrices, result]
