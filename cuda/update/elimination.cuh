@@ -128,7 +128,7 @@ struct Substituted {
   T pivot;  // the new one
 };
 
-// A warp's rotations for `fold_into_triangle`, by a chain that is a third as long, unless an entry
+// A warp's rotations for `fold_into_triangle`, by a chain with no roots in it, unless an entry
 // is extreme. With p = L^-1 w, rotation j zeroes L_jj p_j / sqrt(1 + |p_0|^2 + ... + |p_(j-1)|^2).
 // A downdate subtracts the squares.
 template <class Row, class T>

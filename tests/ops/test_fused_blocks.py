@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from jaxlinalg._core import backends
 from tests.support.checks import assert_no
 from tests.support.faults import plant
 from tests.support.forms import FORMS
@@ -100,6 +101,13 @@ def test_the_first_short_block(hopper):
     a = QR.matrices(["random"], (384, 384), "float32")
     for form in (QR, FORMS["geqrf"]):
         assert_no(repeated_complaints(hopper, form, a, 3 * filling(hopper) // 2))
+
+
+def test_the_first_short_block_is_a_fused_one(emulator):
+    form, launches = FORMS["geqrf"], backends.load("cpu").launches
+    before = launches("reflect_by_blocks")
+    emulator.run(form, *form.random(3 * filling(emulator) // 2, (384, 384), "float32"))
+    assert launches("reflect_by_blocks") - before == 2
 
 
 def test_many_blocks(gpu):

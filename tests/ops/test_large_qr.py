@@ -57,6 +57,11 @@ def test_many_blocks_of_reflectors(gpu):
     assert_no(gpu.complaints(QR, QR.matrices(names, (1030, 1027), "float32"), names))
 
 
+def test_fast_precision_in_every_dtype(kernel_backend, dtype):
+    a = QR.matrices(["random"], blocked(WIDE, dtype), dtype)
+    assert_no(kernel_backend.complaints(QR.fast, a))
+
+
 def test_fast_precision_on_a_sparse_matrix(kernel_backend):
     """Its 1-norm is small, and that of an error which fills its columns is not."""
     eye, rng = np.eye(1024, dtype="float32"), np.random.default_rng(0)
