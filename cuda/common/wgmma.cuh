@@ -19,10 +19,12 @@ constexpr bool kHasWgmma = true;
 constexpr bool kHasWgmma = false;
 #endif
 
-// Skips less than kSwizzleAlignment bytes.
+// Skips less than kSwizzleAlignment bytes. A whole warp calls it. Without the shuffle, ptxas would
+// work the address out again in every loop, from a special register that is slow to read.
 __device__ __forceinline__ char* aligned_shared_memory() {
   const auto address = static_cast<unsigned>(__cvta_generic_to_shared(shared_memory()));
-  return shared_memory() + (0u - address) % kSwizzleAlignment;
+  const unsigned aligned = shuffle(address + (0u - address) % kSwizzleAlignment, 0, kWarp);
+  return static_cast<char*>(__cvta_shared_to_generic(aligned));
 }
 
 // wgmma's descriptor of an operand in shared memory: where it starts, and the bytes from one of its

@@ -2,6 +2,8 @@
 // kernel adds.
 #pragma once
 
+#include <bit>
+
 #include "cuda/common/elementwise.cuh"
 #include "cuda/gemm/product.cuh"
 
@@ -50,6 +52,23 @@ struct SplitKReduction {
   }
 };
 
+// Divides numbers below 2^31 by a product and a shift (Granlund and Montgomery, 1994).
+struct FastDivisor {
+  unsigned value, shift, multiplier;
+
+  explicit FastDivisor(unsigned divisor = 1)
+      : value(divisor),
+        shift(31 + std::bit_width(divisor - 1)),
+        multiplier(ceil_div(std::int64_t{1} << shift, divisor)) {}
+
+  // Leaves the quotient in `number`.
+  JAXLINALG_INLINE unsigned take_remainder(unsigned& number) const {
+    const unsigned whole = number;
+    number = std::uint64_t{whole} * multiplier >> shift;
+    return whole - number * value;
+  }
+};
+
 // The terms [begin, end) of `rows` x `cols` entries from (top, left).
 struct ProductTile {
   unsigned matrix, split;
@@ -59,7 +78,8 @@ struct ProductTile {
 
 template <class T>
 struct TiledProduct : Product<T> {
-  unsigned down, across, splits, count;  // of tiles
+  FastDivisor down, across, splits;
+  unsigned count;            // of tiles
   std::int64_t split_depth;  // with several splits, split p's result lies `rows` * p rows lower
 
   // For a kernel that works on `at_once` tiles, takes `step` terms at a time, and rounds after
@@ -70,7 +90,8 @@ struct TiledProduct : Product<T> {
     // few roundings in a row: with equal terms they all fall the same way, and the bound on a
     // factorization's error grows only as the root of the depth.
     const auto& limits = current_device().tuning->gemm;
-    const std::int64_t tiles = p.batch * down * across, stride = round_up(p.cols, Pack<T>::kSize);
+    const std::int64_t tiles = p.batch * down.value * across.value,
+                       stride = round_up(p.cols, Pack<T>::kSize);
     const std::int64_t room = p.scratch.batch_stride / (p.rows * stride);
     const std::int64_t most =
         p.depth < limits.least_whole_depth ? 1 : p.depth / limits.least_part_depth;
@@ -78,19 +99,19 @@ struct TiledProduct : Product<T> {
     const std::int64_t least = ceil_div(p.depth, roundings * run);
     const std::int64_t wanted = smaller(larger(at_once / tiles, least), most);
     split_depth = round_up(ceil_div(p.depth, larger<std::int64_t>(1, smaller(room, wanted))), step);
-    splits = ceil_div(p.depth, split_depth);
-    count = Grid{tiles * splits}.checked_blocks();
-    if (splits == 1) return;
+    splits = FastDivisor(ceil_div(p.depth, split_depth));
+    count = Grid{tiles * splits.value}.checked_blocks();
+    if (splits.value == 1) return;
     this->result = {p.scratch.data, stride, p.scratch.batch_stride};
     this->accumulate = false;
   }
 
   JAXLINALG_INLINE ProductTile tile(unsigned number, int tile_rows, int tile_cols) const {
-    const unsigned band = number / across, layer = band / down, split = layer % splits;
-    const std::int64_t top = std::int64_t{band % down} * tile_rows;
-    const std::int64_t left = std::int64_t{number % across} * tile_cols,
-                       begin = split * split_depth;
-    return {layer / splits,
+    const std::int64_t left = std::int64_t{across.take_remainder(number)} * tile_cols;
+    const std::int64_t top = std::int64_t{down.take_remainder(number)} * tile_rows;
+    const unsigned split = splits.take_remainder(number);
+    const std::int64_t begin = split * split_depth;
+    return {number,
             split,
             top,
             left,
@@ -106,10 +127,11 @@ struct TiledProduct : Product<T> {
 
   // To follow the kernel. `p` is what was given to the constructor.
   void reduce_splits(const Product<T>& p, Stream stream) const {
-    if (splits == 1) return;
-    elementwise(p.batch, p.rows, p.cols,
-                SplitKReduction<T>{this->result, p.result, p.rows, splits, p.accumulate, p.written},
-                stream);
+    if (splits.value == 1) return;
+    elementwise(
+        p.batch, p.rows, p.cols,
+        SplitKReduction<T>{this->result, p.result, p.rows, splits.value, p.accumulate, p.written},
+        stream);
   }
 };
 

@@ -33,7 +33,7 @@ struct SwizzledPanel {
 };
 
 struct WideTf32 {
-  static constexpr int kRun = kWideStep / 2, kStages = 2, kAhead = 2;
+  static constexpr int kRun = kWideStep / 2, kAhead = 2;
   SwizzledPanel parts[2];  // the high one first
 
   JAXLINALG_INLINE static float scale(const Factor<float>&) { return 1; }
@@ -85,7 +85,7 @@ struct WideTf32 {
 
 // For factors with bounds. A word holds the terms k and k + 4, as a fragment brings them.
 struct WideHalves {
-  static constexpr int kRun = kWideStep, kStages = 3, kAhead = 2;
+  static constexpr int kRun = kWideStep, kAhead = 3;
   SwizzledPanel panel;  // with the high parts in the first half of each row
 
   JAXLINALG_INLINE static float scale(const Factor<float>& factor) {

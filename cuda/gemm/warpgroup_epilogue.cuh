@@ -21,7 +21,7 @@ struct ResultRows {
         rows(tile.rows - first),
         cols(tile.cols),
         diagonal(tile.top + first - tile.left),
-        written(p.splits > 1 ? Triangle::kFull : p.written),
+        written(p.splits.value > 1 ? Triangle::kFull : p.written),
         in_packs(reinterpret_cast<std::uintptr_t>(corner) % 16 == 0 && (stride | cols) % 4 == 0 &&
                  written == Triangle::kFull) {}
 
@@ -60,37 +60,18 @@ class Epilogue {
   // Adds or stores alpha times the sums.
   JAXLINALG_INLINE void finish(const ResultRows& r, const Sums& sums, float alpha,
                                bool accumulate) {
-    if (accumulate) wait_for_copies();
-    sync_warp();
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int row = RawOperand<kLeftAcross>::fragment_row(half);
-      // Shuffling swaps the lane's even and odd packs, or leaves them.
-      Pack<float>* const own[2] = {&at(row, lane() % 4), &at(row, lane() % 4 + 4)};
-      Pack<float> x[kPacks] = {};
-      if (accumulate && r.in_packs) {
-#pragma unroll
-        for (int i = 0; i < kPacks; ++i) x[i] = own[i % 2][i / 2 * 8];
-      }
-#pragma unroll
-      for (int i = 0; i < 4 * kPacks; ++i) {
-        float& entry = x[i / 4].at[i % 4];
-        entry = fma(sums[i / 8 * 4 + i % 4][2 * half + i / 4 % 2], r.in_packs ? alpha : 1, entry);
-      }
-      if (r.in_packs) {
-        auto* const target = reinterpret_cast<Pack<float>*>(r.corner + row * r.stride) + lane() % 4;
-        const int cols = row < r.rows ? r.cols - lane() % 4 * 4 : 0;
-#pragma unroll
-        for (int i = 0; i < kPacks; ++i) {
-          if (16 * i < cols) target[4 * i] = x[i];
-        }
-      } else {
-#pragma unroll
-        for (int i = 0; i < kPacks; ++i) own[i % 2][i / 2 * 8] = x[i];
-      }
+    if (!r.in_packs) {
+      for_each_pack(sums, [](const Pack<float>& x, Pack<float>& staged, int, int) { staged = x; });
+      sync_warp();
+      finish_by_entries(r, alpha, accumulate);
+    } else if (accumulate) {
+      wait_for_copies();
+      sync_warp();
+      finish_by_packs<true>(r, sums, alpha);
+      sync_warp();
+    } else {
+      finish_by_packs<false>(r, sums, alpha);
     }
-    sync_warp();
-    if (!r.in_packs) finish_by_entries(r, alpha, accumulate);
   }
 
  private:
@@ -101,6 +82,49 @@ class Epilogue {
   // The two rows that lanes reach together lie in different banks.
   JAXLINALG_INLINE Pack<float>& at(int row, int pack) {
     return packs_[row][pack ^ (row >> kLeftAcross & 1) * 4];
+  }
+
+  // Calls visit(sums, their place here, row, i) for the lane's pack in columns 16i to 16i + 15.
+  template <class Visit>
+  JAXLINALG_INLINE void for_each_pack(const Sums& sums, Visit visit) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int row = RawOperand<kLeftAcross>::fragment_row(half);
+      // Shuffling swaps the lane's even and odd packs, or leaves them.
+      Pack<float>* const own[2] = {&at(row, lane() % 4), &at(row, lane() % 4 + 4)};
+#pragma unroll
+      for (int i = 0; i < kPacks; ++i) {
+        Pack<float> x;
+#pragma unroll
+        for (int e = 0; e < 4; ++e) x.at[e] = sums[i / 2 * 4 + e][2 * half + i % 2];
+        visit(x, own[i % 2][i / 2 * 8], row, i);
+      }
+    }
+  }
+
+  // All is read before the first store, which the compiler would not move a load past.
+  template <bool kAccumulates>
+  JAXLINALG_INLINE void finish_by_packs(const ResultRows& r, const Sums& sums, float alpha) {
+    Pack<float> results[2 * kPacks], *result = results;
+    for_each_pack(sums, [&](const Pack<float>& x, const Pack<float>& fetched, int, int) {
+      *result = kAccumulates ? fetched : Pack<float>{};
+#pragma unroll
+      for (int e = 0; e < 4; ++e) result->at[e] = fma(x.at[e], alpha, result->at[e]);
+      ++result;
+    });
+    const auto store = [&](int rows, int cols) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const int row = RawOperand<kLeftAcross>::fragment_row(half);
+        auto* const target = reinterpret_cast<Pack<float>*>(r.corner + row * r.stride) + lane() % 4;
+        const int present = row < rows ? cols - lane() % 4 * 4 : 0;
+#pragma unroll
+        for (int i = 0; i < kPacks; ++i) {
+          if (16 * i < present) target[4 * i] = results[half * kPacks + i];
+        }
+      }
+    };
+    r.rows >= kRows&& r.cols == kWideTile ? store(kRows, kWideTile) : store(r.rows, r.cols);
   }
 
   // Lanes take adjacent columns, and some rows' loads come ahead of their stores.

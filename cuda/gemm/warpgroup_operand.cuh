@@ -12,14 +12,26 @@ constexpr int kWideTile = 128, kWideStep = kSwizzleBytes / sizeof(float);
 
 // How a triangle cuts one step's part of a factor, in stored rows and columns: it shapes the first
 // `cols`, and the diagonal crosses the first row in column `diagonal`.
+// It takes one register, which is zero for a part that is whole.
 struct Cut {
-  int rows, cols, diagonal;
+  int bits = 0;
+
+  JAXLINALG_INLINE static Cut of(int rows, int cols, int diagonal) {
+    const int near = larger(-2 * kWideTile, smaller(diagonal, 2 * kWideTile));
+    return {near * (1 << 16) + (cols << 8) + rows};
+  }
+
+  JAXLINALG_INLINE int rows() const { return bits & 255; }
+  JAXLINALG_INLINE int cols() const { return bits >> 8 & 255; }
+  JAXLINALG_INLINE int diagonal() const { return bits >> 16; }
 };
 
 // kWideTile rows (or columns) of the result by kWideStep terms, which run along the stored rows, or
 // with kAcross across them. A warpgroup brings it, each thread one pack in each of kOwn rows.
-template <bool kAcross>
+// Only if `fragment` is to read it are the packs shuffled within their row, against bank conflicts.
+template <bool kAcross_, bool kShuffled = true>
 struct RawOperand {
+  static constexpr bool kAcross = kAcross_;
   static constexpr int kRows = kAcross ? kWideStep : kWideTile;
   static constexpr int kCols = kAcross ? kWideTile : kWideStep;
   static constexpr int kOwn = 8, kRowStep = kAcross ? 1 : kRows / kOwn;
@@ -31,22 +43,27 @@ struct RawOperand {
   }
   JAXLINALG_INLINE static int own_pack() { return threadIdx.x % (kCols / 4); }
 
-  // Packs are shuffled within their row, against bank conflicts in `fragment`.
   JAXLINALG_INLINE Pack<float>& own(int i) {
-    return packs[own_top() + i * kRowStep][own_pack() ^ (kAcross ? i % 4 * 2 : own_top() % 8)];
+    const int turn = !kShuffled ? 0 : kAcross ? i % 4 * 2 : own_top() % 8;
+    return packs[own_top() + i * kRowStep][own_pack() ^ turn];
+  }
+
+  JAXLINALG_INLINE void read(Pack<float> (&x)[kOwn]) {
+#pragma unroll
+    for (int i = 0; i < kOwn; ++i) x[i] = own(i);
+  }
+
+  // Starts the copies of all the caller's packs, if they are `wanted`.
+  JAXLINALG_INLINE void fetch_packs(const float* source, std::int64_t stride, bool wanted) {
+#pragma unroll
+    for (int i = 0; i < kOwn; ++i, source += stride * kRowStep)
+      copy_async(&own(i), reinterpret_cast<const Pack<float>*>(source), wanted);
   }
 
   // Starts the copies of `rows` x `cols` entries, from the caller's first. The rest becomes zero.
   JAXLINALG_INLINE void fetch(const float* source, std::int64_t stride, bool aligned, int rows,
                               int cols) {
     stride *= kRowStep;
-    if (aligned && rows == kRows && cols == kCols) {
-#pragma unroll
-      for (int i = 0; i < kOwn; ++i, source += stride) {
-        copy_async(&own(i), reinterpret_cast<const Pack<float>*>(source));
-      }
-      return;
-    }
     rows -= own_top();
     cols -= 4 * own_pack();
     if (aligned) {
@@ -67,31 +84,30 @@ struct RawOperand {
     }
   }
 
-  // Once the caller's copies have landed, replaces what they brought from outside the triangle.
-  JAXLINALG_INLINE void trim(Triangle triangle, const Cut& cut) {
-    if (cut.cols <= 0) return;
-    const int col = 4 * own_pack(), cols = cut.cols - col;
+  // Replaces what the caller's packs have from outside the triangle.
+  JAXLINALG_INLINE static void trim(Pack<float> (&x)[kOwn], Triangle triangle, Cut cut) {
+    if (cut.bits == 0) return;
+    const int col = 4 * own_pack(), diagonal = own_top() + cut.diagonal() - col;
     const auto before = [](int end) { return (1u << larger(0, smaller(end, 4))) - 1; };
-    const unsigned shaped = before(cols), flip = triangle == Triangle::kUpper ? 0 : ~0u;
-    const int diagonal = own_top() + cut.diagonal - col;
+    const unsigned shaped = before(cut.cols() - col), flip = triangle == Triangle::kUpper ? 0 : ~0u;
+    const int ones = triangle == Triangle::kUnitLower ? cut.rows() - own_top() : 0;
+#pragma unroll
+    for (int i = 0; i < kOwn; ++i) {
+      const int crossing = diagonal + i * kRowStep, one = i * kRowStep < ones ? crossing : -1;
+      const unsigned outside = (before(crossing + (triangle == Triangle::kLower)) ^ flip) & shaped;
+#pragma unroll
+      for (int e = 0; e < 4; ++e) x[i].at[e] = outside >> e & 1 ? float(e == one) : x[i].at[e];
+    }
+  }
+
+  // The same in place.
+  JAXLINALG_INLINE void trim(Triangle triangle, Cut cut) {
+    if (cut.bits == 0) return;
     Pack<float> x[kOwn];
+    read(x);
+    trim(x, triangle, cut);
 #pragma unroll
-    for (int i = 0; i < kOwn; ++i) x[i] = own(i);
-#pragma unroll
-    for (int i = 0; i < kOwn; ++i) {
-      const unsigned outside =
-          (before(diagonal + i * kRowStep + (triangle == Triangle::kLower)) ^ flip) & shaped;
-#pragma unroll
-      for (int e = 0; e < 4; ++e) x[i].at[e] = outside >> e & 1 ? 0 : x[i].at[e];
-      own(i) = x[i];
-    }
-    if (triangle != Triangle::kUnitLower) return;
-#pragma unroll
-    for (int i = 0; i < kOwn; ++i) {
-      const int e = diagonal + i * kRowStep;
-      if (within(e, larger(0, smaller(cols, 4))) && own_top() + i * kRowStep < cut.rows)
-        own(i).at[e] = 1;
-    }
+    for (int i = 0; i < kOwn; ++i) own(i) = x[i];
   }
 
   // The row of the result, among its warp's 16, that the lane's top (0) or bottom (1) words are in.
@@ -121,41 +137,56 @@ struct RawOperand {
 };
 
 // Brings the steps of one tile, one after the other. No size reaches 2^30.
-template <bool kAcross>
+template <class Raw>
 class OperandWalk {
-  using Raw = RawOperand<kAcross>;
+  static constexpr bool kAcross = Raw::kAcross;
 
  public:
   // For `width` rows or columns of the result from `first`, and from term `k`.
-  JAXLINALG_INLINE void start(const Factor<float>& factor, unsigned matrix, int first, int width,
-                              int k) {
+  JAXLINALG_INLINE OperandWalk(const Factor<float>& factor, unsigned matrix, int first, int width,
+                               int k)
+      : factor_(factor) {
     const int top = kAcross ? k : first, left = kAcross ? first : k;
     source_ = &factor.matrices(matrix, top + Raw::own_top(), left + 4 * Raw::own_pack());
     aligned_ =
         (reinterpret_cast<std::uintptr_t>(source_) | factor.matrices.stride * sizeof(float)) % 16 ==
         0;
+    in_packs_ = aligned_ && (kAcross ? width % 4 == 0 : width == kWideTile);
     width_ = width;
     diagonal_ = top - left;
     shaped_ =
         factor.triangle == Triangle::kFull ? 0 : places_before(factor.triangle_cols, left, 1 << 30);
   }
 
-  JAXLINALG_INLINE Cut fetch(const Factor<float>& factor, int depth, Raw& target) {
+  // The next step, of the `remaining` terms.
+  JAXLINALG_INLINE Cut fetch(int remaining, Raw& target) {
+    const int depth = smaller(remaining, kWideStep);
     const int rows = kAcross ? depth : width_, cols = kAcross ? width_ : depth;
-    target.fetch(source_, factor.matrices.stride, aligned_, rows, cols);
-    const bool whole =
-        factor.triangle == Triangle::kUpper ? diagonal_ <= -Raw::kRows : diagonal_ >= Raw::kCols;
-    const Cut cut{rows, whole ? 0 : smaller(shaped_, cols), diagonal_};
-    source_ += kAcross ? kWideStep * factor.matrices.stride : kWideStep;
+    if (in_packs_ && depth == kWideStep) {
+      // What lies beside the result's rows or columns reaches none of its entries.
+      target.fetch_packs(source_, factor_.matrices.stride,
+                         !kAcross || 4 * Raw::own_pack() < width_);
+    } else {
+      target.fetch(source_, factor_.matrices.stride, aligned_, rows, cols);
+    }
+    source_ += kAcross ? kWideStep * factor_.matrices.stride : kWideStep;
+    if (shaped_ <= 0) return {};
+
+    const bool upper = factor_.triangle == Triangle::kUpper;
+    const bool whole = upper ? diagonal_ <= -Raw::kRows : diagonal_ >= Raw::kCols;
+    const Cut cut = whole ? Cut{} : Cut::of(rows, smaller(shaped_, cols), diagonal_);
     diagonal_ += kAcross ? kWideStep : -kWideStep;
     if (!kAcross) shaped_ -= kWideStep;
+    // No later step meets the diagonal either.
+    if (whole && !upper && (kAcross || diagonal_ >= remaining)) shaped_ = 0;
     return cut;
   }
 
  private:
+  const Factor<float>& factor_;
   const float* source_;
   int width_, diagonal_, shaped_;
-  bool aligned_;
+  bool aligned_, in_packs_;
 };
 
 }  // namespace jaxlinalg::cuda::gemm

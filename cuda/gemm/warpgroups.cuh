@@ -1,12 +1,12 @@
 // Hopper's float32 product kernel, for a right factor that is not adjoint.
 //
-// A block stays for many tiles. Its first warpgroup, the producer, fetches the factors, and splits
-// and transposes the right one. The two consumers each multiply 64 rows with wgmma, whose left
-// factor they split in registers. They run freely, so that one has the tensor cores while the other
-// adds or stores its sums.
+// A block stays for many tiles. It has two producer warpgroups, since one alone would set the pace:
+// the first copies the factors, and the second splits and transposes the right one. Two consumers
+// each multiply 64 rows with wgmma, whose left factor they split in registers. They run freely, so
+// that one has the tensor cores while the other adds or stores its sums.
 #pragma once
 
-#include "cuda/common/mbarrier.cuh"
+#include "cuda/common/stage_ring.cuh"
 #include "cuda/gemm/tiling.cuh"
 #include "cuda/gemm/warpgroup_arithmetic.cuh"
 #include "cuda/gemm/warpgroup_epilogue.cuh"
@@ -16,133 +16,153 @@ namespace jaxlinalg::cuda::gemm {
 template <class Arithmetic, bool kLeftAcross>
 class WarpgroupProduct {
   using Left = RawOperand<kLeftAcross>;
-  using Right = RawOperand<true>;
+  using Right = RawOperand<true, false>;
   using Result = Epilogue<kLeftAcross>;
 
- public:
-  static constexpr int kThreads = 3 * kWarpgroup, kRun = Arithmetic::kRun;
+  // Copies run up to kAhead steps before the splitting, and that up to kStages before the products.
+  // The left factor stays where it was copied to.
+  static constexpr int kStages = 2, kAhead = Arithmetic::kAhead, kLeftStages = kStages + kAhead;
+  using CopyRing = StageRing<kAhead>;
+  using SplitRing = StageRing<kStages>;
 
-  // Copies run kAhead steps before the splitting, and that up to kStages before the products.
-  static constexpr int kStages = Arithmetic::kStages, kAhead = Arithmetic::kAhead;
+  // What the splitting must know of a step.
+  struct alignas(16) Copied {
+    Cut left, right;
+    int left_stage;
+    bool is_last;
+  };
+
+ public:
+  static constexpr int kThreads = 4 * kWarpgroup, kRun = Arithmetic::kRun;
 
   struct Shared {
     Arithmetic split[kStages];
-    Left left[kStages + kAhead];
+    Left left[kLeftStages];
     Right right[kAhead];
     Result results[kWideTile / 16];
-    Mbarrier full[kStages], empty[kStages];
+    Copied copied[kAhead];
+    typename CopyRing::Barriers of_copies;
+    typename SplitRing::Barriers of_splits;
   };
 
   JAXLINALG_INLINE static void run(const TiledProduct<float>& p) {
+    constexpr int kWarps = kWarpgroup / kWarp;
     Shared& shared = *reinterpret_cast<Shared*>(aligned_shared_memory());
-    if (threadIdx.x < kStages) {
-      shared.full[threadIdx.x].init(kWarpgroup);
-      shared.empty[threadIdx.x].init(2 * kWarpgroup);
-    }
+    shared.of_copies.init(kWarpgroup, kWarpgroup);
+    shared.of_splits.init(kWarpgroup, 2 * kWarpgroup);
     sync_block();
-    const int warp = warp_index() - kWarpgroup / kWarp;
-    if (warp < 0) {
-      setmaxnreg_dec<104>();
-      produce(p, shared);
+    const int warp = warp_index();
+    if (warp < kWarps) {
+      setmaxnreg_dec<64>();
+      copy(p, shared);
+    } else if (warp < 2 * kWarps) {
+      setmaxnreg_dec<96>();
+      split(p, shared);
     } else {
-      setmaxnreg_inc<200>();
-      consume(p, shared, 16 * warp);
+      setmaxnreg_inc<176>();
+      consume(p, shared, 16 * (warp - 2 * kWarps));
     }
   }
 
  private:
   using Sums = typename Result::Sums;
 
-  // What the splitting must know of a step whose copies have been started.
-  struct Fetched {
-    Cut left, right;
-  };
+  JAXLINALG_INLINE static int after(int left_stage) {
+    return left_stage + 1 == kLeftStages ? 0 : left_stage + 1;
+  }
 
-  JAXLINALG_INLINE static void produce(const TiledProduct<float>& p, Shared& shared) {
-    OperandWalk<kLeftAcross> left;
-    OperandWalk<true> right;
-    Fetched queue[kAhead];
-    unsigned number = blockIdx.x, steps = 0;
-    int remaining = 0;
+  JAXLINALG_INLINE static void copy(const TiledProduct<float>& p, Shared& shared) {
+    CopyRing ring(shared.of_copies);
+    int left_stage = 0;
 #pragma unroll 1
-    for (unsigned turn = 0; turn < steps + kAhead; ++turn) {
-      if (turn >= kAhead) {
-        const unsigned step = turn - kAhead;
-        wait_for_copy_groups<kAhead - 1>();
-        shared.left[step % (kStages + kAhead)].trim(p.left.triangle, queue[0].left);
-        shared.right[step % kAhead].trim(p.right.triangle, queue[0].right);
-        Pack<float> raw[Right::kOwn];
-#pragma unroll
-        for (int i = 0; i < Right::kOwn; ++i) raw[i] = shared.right[step % kAhead].own(i);
-        shared.empty[step % kStages].wait(step / kStages - 1);
-        shared.split[step % kStages].store(raw, Arithmetic::scale(p.right));
-        shared.full[step % kStages].arrive();
+    for (unsigned number = blockIdx.x; number < p.count; number += gridDim.x) {
+      const ProductTile tile = p.tile(number, kWideTile, kWideTile);
+      OperandWalk<Left> left(p.left, tile.matrix, tile.top, tile.rows, tile.begin);
+      OperandWalk<Right> right(p.right, tile.matrix, tile.left, tile.cols, tile.begin);
+#pragma unroll 1
+      for (int remaining = tile.end - tile.begin; remaining > 0; remaining -= kWideStep) {
+        ring.produce([&](int stage, Mbarrier& full) {
+          const Copied step{left.fetch(remaining, shared.left[left_stage]),
+                            right.fetch(remaining, shared.right[stage]), left_stage,
+                            remaining <= kWideStep && number + gridDim.x >= p.count};
+          if (threadIdx.x == 0) shared.copied[stage] = step;
+          full.arrive_after_copies();
+        });
+        left_stage = after(left_stage);
       }
-#pragma unroll
-      for (int i = 1; i < kAhead; ++i) queue[i - 1] = queue[i];
-      if (remaining <= 0 && number < p.count) {
-        const ProductTile tile = p.tile(number, kWideTile, kWideTile);
-        left.start(p.left, tile.matrix, tile.top, tile.rows, tile.begin);
-        right.start(p.right, tile.matrix, tile.left, tile.cols, tile.begin);
-        remaining = tile.end - tile.begin;
-        number += gridDim.x;
-      }
-      if (remaining > 0) {
-        const int depth = smaller(remaining, kWideStep);
-        queue[kAhead - 1] = {left.fetch(p.left, depth, shared.left[turn % (kStages + kAhead)]),
-                             right.fetch(p.right, depth, shared.right[turn % kAhead])};
-        remaining -= kWideStep;
-        ++steps;
-      }
-      commit_copy_group();
     }
+  }
+
+  JAXLINALG_INLINE static void split(const TiledProduct<float>& p, Shared& shared) {
+    CopyRing copies(shared.of_copies);
+    SplitRing ring(shared.of_splits);
+    const float scale = Arithmetic::scale(p.right);
+    Copied step;
+    do {
+      const int from = copies.acquire();
+      Pack<float> raw[Right::kOwn];
+      step = shared.copied[from];
+      shared.right[from].read(raw);
+      if (step.left.bits | step.right.bits) {
+        Right::trim(raw, p.right.triangle, step.right);
+        shared.left[step.left_stage].trim(p.left.triangle, step.left);
+      }
+      ring.produce([&](int stage, Mbarrier& full) {
+        copies
+            .release();  // Only now is the place free that the next copy of the left factor takes.
+        shared.split[stage].store(raw, scale);
+        fence_proxy_async_shared();
+        full.arrive();
+      });
+    } while (!step.is_last);
   }
 
   // The warp has the 16 rows from `first` of each tile.
   JAXLINALG_INLINE static void consume(const TiledProduct<float>& p, Shared& shared, int first) {
+    SplitRing ring(shared.of_splits);
     Result& result = shared.results[first / 16];
-    const float alpha = p.alpha / Arithmetic::scale(p.left) / Arithmetic::scale(p.right);
-    unsigned step = 0;
+    const float scale = Arithmetic::scale(p.left);
+    const float alpha = p.alpha / scale / Arithmetic::scale(p.right);
+    int left_stage = 0;
 #pragma unroll 1
     for (unsigned number = blockIdx.x; number < p.count; number += gridDim.x) {
       const ProductTile tile = p.tile(number, kWideTile, kWideTile);
-      const ResultRows rows(p, tile, first);
-      if (p.accumulate) result.fetch(rows);
-      const bool needed = first / 64 * 64 < tile.rows;
-      Sums sums = {};
+      int steps = ceil_div<unsigned>(tile.end - tile.begin, kWideStep);
+      if (first / 64 * 64 >= tile.rows) {
 #pragma unroll 1
-      for (int steps = ceil_div<int>(tile.end - tile.begin, kWideStep); steps > 0;
-           --steps, ++step) {
-        shared.full[step % kStages].wait(step / kStages);
-        fence_proxy_async_shared();  // Here, and not by the writers, who have less time to spare.
-        const auto release = [&] { shared.empty[step % kStages].arrive(); };
-        if (needed) {
-          add_step(sums, shared.left[step % (kStages + kAhead)], Arithmetic::scale(p.left), first,
-                   shared.split[step % kStages], release);
-        } else {
-          release();
-        }
+        for (; steps > 0; --steps, left_stage = after(left_stage)) ring.acquire(), ring.release();
+        continue;
       }
-      result.finish(rows, sums, alpha, p.accumulate);
-    }
-  }
 
-  template <class Release>
-  JAXLINALG_INLINE static void add_step(Sums& sums, const Left& left, float scale, int first,
-                                        const Arithmetic& right, Release release) {
-    Pack<float> raw[kWideStep / 8];
+      // The first run needs no addition, and hides the start of the result's copies.
+      const ResultRows rows(p, tile, first);
+      Sums sums;
+      const auto add_step = [&](bool begins) {
+        const Arithmetic& right = shared.split[ring.acquire()];
+        Pack<float> left[kWideStep / 8];
 #pragma unroll
-    for (int i = 0; i < kWideStep / 8; ++i) raw[i] = left.fragment(first, 8 * i);
+        for (int i = 0; i < kWideStep / 8; ++i)
+          left[i] = shared.left[left_stage].fragment(first, 8 * i);
+        left_stage = after(left_stage);
 #pragma unroll
-    for (int from = 0; from < kWideStep; from += Arithmetic::kRun) {
-      Sums part;
-      right.multiply(part, raw, scale, from);
-      wgmma_commit();
-      wgmma_wait<0>();
-      fence_operand(part);
-      if (from + Arithmetic::kRun == kWideStep) release();
+        for (int from = 0; from < kWideStep; from += kRun) {
+          const bool adds = !begins || from > 0;
+          Sums apart;
+          Sums& run = adds ? apart : sums;
+          right.multiply(run, left, scale, from);
+          wgmma_commit();
+          if (!adds && p.accumulate) result.fetch(rows);
+          wgmma_wait<0>();
+          fence_operand(run);
+          if (from + kRun == kWideStep) ring.release();
 #pragma unroll
-      for (int i = 0; i < kWideTile / 2; ++i) sums[i / 4][i % 4] += part[i / 4][i % 4];
+          for (int i = 0; i < kWideTile / 2 && adds; ++i) sums[i / 4][i % 4] += run[i / 4][i % 4];
+        }
+      };
+      add_step(true);
+#pragma unroll 1
+      while (--steps > 0) add_step(false);
+      result.finish(rows, sums, alpha, p.accumulate);
     }
   }
 };
