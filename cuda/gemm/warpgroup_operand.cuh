@@ -12,22 +12,13 @@ constexpr int kWideTile = 128, kWideStep = kSwizzleBytes / sizeof(float);
 
 // How a triangle cuts one step's part of a factor, in stored rows and columns: it shapes the first
 // `cols`, and the diagonal crosses the first row in column `diagonal`.
-// It takes one register, which is zero for a part that is whole.
-struct Cut {
-  int bits = 0;
-
-  JAXLINALG_INLINE static Cut of(int rows, int cols, int diagonal) {
-    const int near = larger(-2 * kWideTile, smaller(diagonal, 2 * kWideTile));
-    return {near * (1 << 16) + (cols << 8) + rows};
-  }
-
-  JAXLINALG_INLINE int rows() const { return bits & 255; }
-  JAXLINALG_INLINE int cols() const { return bits >> 8 & 255; }
-  JAXLINALG_INLINE int diagonal() const { return bits >> 16; }
+struct alignas(4) Cut {
+  std::uint8_t rows, cols;
+  std::int16_t diagonal;  // or a nearer one that misses the part as well
 };
 
 // kWideTile rows (or columns) of the result by kWideStep terms, which run along the stored rows, or
-// with kAcross across them. A warpgroup brings it, each thread one pack in each of kOwn rows.
+// with kAcross across them. A thread of a producer has one pack in each of kOwn rows.
 // Only if `fragment` is to read it are the packs shuffled within their row, against bank conflicts.
 template <bool kAcross_, bool kShuffled = true>
 struct RawOperand {
@@ -86,11 +77,11 @@ struct RawOperand {
 
   // Replaces what the caller's packs have from outside the triangle.
   JAXLINALG_INLINE static void trim(Pack<float> (&x)[kOwn], Triangle triangle, Cut cut) {
-    if (cut.bits == 0) return;
-    const int col = 4 * own_pack(), diagonal = own_top() + cut.diagonal() - col;
+    if (cut.cols == 0) return;
+    const int col = 4 * own_pack(), diagonal = own_top() + cut.diagonal - col;
     const auto before = [](int end) { return (1u << larger(0, smaller(end, 4))) - 1; };
-    const unsigned shaped = before(cut.cols() - col), flip = triangle == Triangle::kUpper ? 0 : ~0u;
-    const int ones = triangle == Triangle::kUnitLower ? cut.rows() - own_top() : 0;
+    const unsigned shaped = before(cut.cols - col), flip = triangle == Triangle::kUpper ? 0 : ~0u;
+    const int ones = triangle == Triangle::kUnitLower ? cut.rows - own_top() : 0;
 #pragma unroll
     for (int i = 0; i < kOwn; ++i) {
       const int crossing = diagonal + i * kRowStep, one = i * kRowStep < ones ? crossing : -1;
@@ -102,7 +93,7 @@ struct RawOperand {
 
   // The same in place.
   JAXLINALG_INLINE void trim(Triangle triangle, Cut cut) {
-    if (cut.bits == 0) return;
+    if (cut.cols == 0) return;
     Pack<float> x[kOwn];
     read(x);
     trim(x, triangle, cut);
@@ -174,7 +165,8 @@ class OperandWalk {
 
     const bool upper = factor_.triangle == Triangle::kUpper;
     const bool whole = upper ? diagonal_ <= -Raw::kRows : diagonal_ >= Raw::kCols;
-    const Cut cut = whole ? Cut{} : Cut::of(rows, smaller(shaped_, cols), diagonal_);
+    const Cut cut{std::uint8_t(rows), std::uint8_t(whole ? 0 : smaller(shaped_, cols)),
+                  std::int16_t(larger(-2 * kWideTile, smaller(diagonal_, 2 * kWideTile)))};
     diagonal_ += kAcross ? kWideStep : -kWideStep;
     if (!kAcross) shaped_ -= kWideStep;
     // No later step meets the diagonal either.

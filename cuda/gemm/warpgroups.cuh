@@ -91,6 +91,7 @@ class WarpgroupProduct {
         left_stage = after(left_stage);
       }
     }
+    wait_for_copies();
   }
 
   JAXLINALG_INLINE static void split(const TiledProduct<float>& p, Shared& shared) {
@@ -103,7 +104,7 @@ class WarpgroupProduct {
       Pack<float> raw[Right::kOwn];
       step = shared.copied[from];
       shared.right[from].read(raw);
-      if (step.left.bits | step.right.bits) {
+      if (step.left.cols | step.right.cols) {
         Right::trim(raw, p.right.triangle, step.right);
         shared.left[step.left_stage].trim(p.left.triangle, step.left);
       }

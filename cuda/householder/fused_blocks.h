@@ -2,7 +2,6 @@
 // the blocks for the tensor cores, and the second takes strips of columns through all of them.
 #pragma once
 
-#include "core/problem.h"
 #include "cuda/householder/column_scales.cuh"
 
 namespace jaxlinalg::cuda::householder {

@@ -102,8 +102,9 @@ class BlockedQr {
     ahead ? fork_join(stream, start, [&](Stream side) { scale(kBlock, p_.cols, side); }) : start();
     // Only now, since Q may be in the input's place.
     if (alongside) elementwise(p_.batch, p_.rows, p_.rows, SetDiagonal<T>{q, T{1}}, stream);
-    const FusedRows fused = factor_long_blocks(a, alongside ? q : Matrices<T>{}, stream);
-    factor_short_blocks(alongside ? q : Matrices<T>{}, stream);
+    const Matrices<T> q_adjoint = alongside ? q : Matrices<T>{};
+    const FusedRows fused = factor_long_blocks(a, q_adjoint, stream);
+    factor_short_blocks(q_adjoint, stream);
     if (alongside) {
       mirror_in_place<Mirror::kAdjoint>(p_.batch, p_.rows, q, stream);
     } else if (p_.q_cols > 0) {
@@ -266,8 +267,15 @@ class BlockedQr {
     }
 
     const int held = far < p_.cols || q_adjoint.data ? schedule_.held(end) : 0;
+    const std::int64_t late =
+        ahead == LookAhead::kSubtraction ? schedule_.late_from(first) : p_.cols;
+    const auto subtract = [&](std::int64_t left, std::int64_t right, int reserved, Stream own) {
+      block.reserved = reserved;
+      block.subtract(work_.from(first, left), right - left, projections_.from(0, left), own);
+    };
     const auto go_on = [&] {
       if (end < p_.reflectors) factor_block(end, stream);
+      if (late < p_.cols) subtract(late, p_.cols, current_device().multiprocessors - held, stream);
     };
     const auto catch_up = [&](Stream side) {
       // A product leaves the next block its multiprocessors, unless that should be nearly done.
@@ -281,12 +289,10 @@ class BlockedQr {
         by.update(true, c, cols, weights, side);
         hidden -= 2 * schedule_.bytes_each(first, cols);
       };
-      const Matrices<T> rest = work_.from(first, far), weights = projections_.from(0, far);
       if (ahead == LookAhead::kWholeUpdate) {
-        reduce(block, rest, p_.cols - far, weights);
+        reduce(block, work_.from(first, far), p_.cols - far, projections_.from(0, far));
       } else if (ahead == LookAhead::kSubtraction) {
-        block.reserved = held;
-        block.subtract(rest, p_.cols - far, weights, side);
+        subtract(far, late, held, side);
         hidden -= 2 * schedule_.bytes_each(first, p_.cols - far);
       }
       if (q_adjoint.data) reduce(for_q(block), q_adjoint.from(first, 0), p_.rows, q_weights_);

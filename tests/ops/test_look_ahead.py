@@ -20,6 +20,7 @@ QR = FORMS["qr"]
         ("geqrf", "complex128", (310, 250)),
         ("geqrf", "float32", (270, 700)),  # The last two blocks are one panel.
         ("geqrf", "float32", (300, 1100)),  # Scaled ahead, and weighed at once.
+        ("geqrf", "float32", (300, 2150)),  # The panel's stream takes the last columns.
     ],
 )
 def test_either_stream_may_go_first(form, dtype, shape):
@@ -44,6 +45,11 @@ def test_q_alongside_and_far_columns(gpu, dtype, form, shape):
 @pytest.mark.parametrize(("batch", "n"), [(16, 512), (16, 1024), (3, 1500)])
 def test_the_last_two_blocks_as_one_panel(gpu, dtype, batch, n):
     assert_no(repeated_complaints(gpu, QR, QR.matrices(["random"], (n, n), dtype), batch))
+
+
+def test_a_subtraction_that_outlasts_the_panel(gpu, dtype):
+    a = QR.matrices(["random"], (1100, 4300), dtype)
+    assert_no(repeated_complaints(gpu, QR, a, 8))
 
 
 def test_a_failure_stays_in_its_matrix(gpu):

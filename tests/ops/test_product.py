@@ -204,6 +204,12 @@ class TestWarpgroups:
         bench.check((1, 70, 76, 67), adjoints, left=[triangle], right=[triangle])
         bench.check((1, 132, 140, 136), adjoints, left=[triangle, 45], right=[triangle, 32])
 
+    @pytest.mark.parametrize("triangle", ["upper", "unit_lower"])
+    def test_far_from_the_diagonal(self, kernel_backend, adjoints, triangle):
+        bench = Bench(kernel_backend, "float32", crowded=True, slack=0)
+        bench.check((1, 450, 64, 64), adjoints, left=[triangle])
+        bench.check((1, 64, 64, 420), adjoints, left=[triangle], right=[triangle])
+
     @pytest.mark.parametrize("written", ["lower", "upper"])
     @pytest.mark.parametrize("scratch", [0, 2**16])
     def test_only_the_written_triangle_changes(self, bench, adjoints, written, scratch):
