@@ -1,5 +1,7 @@
 """QR of a few matrices, whose updates and Q run on a second stream beside the next block."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.support.backends import BACKENDS
@@ -11,6 +13,15 @@ from tests.support.large import repeated_complaints
 QR = FORMS["qr"]
 
 
+def assert_either_order(form, dtype, shape, **card):
+    operands, results = form.random(1, shape, dtype), []
+    for name in ("emulator", "emulator_reversed"):
+        with replace(BACKENDS[name], **card).activated() as backend:
+            results.append(backend.run(form, *operands))
+    assert_no(form.complaints(operands, results[0]))
+    assert_same_bits(*results, shape)
+
+
 @pytest.mark.parametrize(
     ("form", "dtype", "shape"),
     [
@@ -19,18 +30,16 @@ QR = FORMS["qr"]
         ("geqrf", "complex128", (130, 300)),
         ("geqrf", "complex128", (310, 250)),
         ("geqrf", "float32", (270, 700)),  # The last two blocks are one panel.
-        ("geqrf", "float32", (300, 1100)),  # Scaled ahead, and weighed at once.
-        ("geqrf", "float32", (300, 2150)),  # The panel's stream takes the last columns.
+        ("geqrf", "float32", (300, 1100)),  # Scaled ahead.
     ],
 )
 def test_either_stream_may_go_first(form, dtype, shape):
-    form, results = FORMS[form], []
-    operands = form.random(1, shape, dtype)
-    for name in ("emulator", "emulator_reversed"):
-        with BACKENDS[name].activated() as backend:
-            results.append(backend.run(form, *operands))
-    assert_no(form.complaints(operands, results[0]))
-    assert_same_bits(*results, shape)
+    assert_either_order(FORMS[form], dtype, shape)
+
+
+@pytest.mark.parametrize("cols", [1400, 2150], ids=["beside the panel", "and after it"])
+def test_the_subtraction_alone_goes_ahead(cols):
+    assert_either_order(FORMS["geqrf"], "float32", (300, cols), multiprocessors=2)
 
 
 @pytest.mark.parametrize(
