@@ -11,8 +11,42 @@ namespace jaxlinalg::cuda::eigh {
 
 template <class T, class Tiling>
 struct QlSlot {
+  using R = Real<T>;
+  using Team = typename Tiling::Team;
+  static constexpr int kSize = Tiling::kRows;
+
   householder::Reflectors<T, Tiling, 1> reflectors;
   Tridiagonal<T, Tiling> tridiagonal;
+
+  // Leaves result(d) on the diagonal in the order of d, and gives each lane all the ranks. For the
+  // largest tile the lanes share the comparisons, whose code would crowd the instruction cache.
+  template <class Result>
+  JAXLINALG_INLINE void sort(const tridiagonal::QlIteration<R, kSize>& ql, int (&ranks)[kSize],
+                             Result result) {
+    if constexpr (kSize < 16) {
+      ql.rank(ranks);
+#pragma unroll
+      for (int j = 0; j < kSize; ++j) {
+        if (Team::member() == 0) tridiagonal.diagonal[ranks[j]] = result(ql.d[j]);
+      }
+    } else {
+      R* const values = tridiagonal.off_diagonal;
+      int* const found = reinterpret_cast<int*>(tridiagonal.product);
+#pragma unroll
+      for (int j = 0; j < kSize; ++j) {
+        if (Team::member() == 0) values[j] = ql.d[j];
+      }
+      Team::sync();
+#pragma unroll 1
+      for (int j = Team::member(); j < kSize; j += Team::kThreads) {
+        const int rank = found[j] = ql.rank_of(j, values[j]);
+        tridiagonal.diagonal[rank] = result(values[j]);
+      }
+      Team::sync();
+#pragma unroll
+      for (int j = 0; j < kSize; ++j) ranks[j] = found[j];
+    }
+  }
 };
 
 template <class T, class Tiling, bool kVectors>
@@ -33,7 +67,11 @@ __global__ void __launch_bounds__(Tiling::Team::kBlockThreads, Tiling::kBlocks)
   Team::sync();
 
   RegisterTile<T, Tiling> q;
-  if constexpr (kVectors) reflectors.form_product(q, origin, kSize - 1);
+  if constexpr (kVectors && Team::kThreads >= 4) {
+    reflectors.form_product_by_rows(q, origin, kSize - 1);
+  } else if constexpr (kVectors) {
+    reflectors.form_product(q, origin, kSize - 1);
+  }
   tridiagonal::QlIteration<R, kSize> ql;
 #pragma unroll
   for (int i = 0; i < kSize; ++i) {
@@ -46,7 +84,7 @@ __global__ void __launch_bounds__(Tiling::Team::kBlockThreads, Tiling::kBlocks)
       for (auto& row : q.at) {
         const T left = row[i], right = row[i + 1];
         row[i] = fma(left, c, -right * s);
-        row[i + 1] = fma(left, s, right * c);
+        row[i + 1] = fma(right, c, left * s);
       }
     }
   });
@@ -56,17 +94,14 @@ __global__ void __launch_bounds__(Tiling::Team::kBlockThreads, Tiling::kBlocks)
   int ranks[kSize];
 #pragma unroll
   for (int i = 0; i < kSize; ++i) ql.d[i] = i >= origin ? ql.d[i] : -Limits<R>::kLargest;
-  ql.rank(ranks);
   const bool good = finite && converged;
+  chunk.slot().sort(ql, ranks, [&](R value) { return good ? value * unit : not_a_number<R>(); });
+  if constexpr (kVectors) {
 #pragma unroll
-  for (int j = 0; j < kSize; ++j) {
-    if (Team::member() == 0)
-      tridiagonal.diagonal[ranks[j]] = good ? ql.d[j] * unit : not_a_number<R>();
-    if constexpr (kVectors) {
+    for (int j = 0; j < kSize; ++j) {
 #pragma unroll
-      for (int i = 0; i < Tiling::kRowSlots; ++i) {
+      for (int i = 0; i < Tiling::kRowSlots; ++i)
         reflectors.vectors(Tiling::row(i), ranks[j]) = select(good, q.at[i][j], not_a_number<T>());
-      }
     }
   }
   chunk.report(task.buffers.info, !good);

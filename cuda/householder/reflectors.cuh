@@ -128,6 +128,29 @@ struct Reflectors {
       apply(q, stage, k, tau[k], (stage * kGroups + kBelow) / kGroups);
     });
   }
+
+  // The same from the first to the last, for lanes that have whole rows. That takes half as many
+  // operations again, but no sums over the lanes.
+  JAXLINALG_INLINE void form_product_by_rows(Tile& q, int begin, int end) {
+    static_assert(kGroups == 1);
+    q.set_identity();
+    for_each_step(begin, end, [&](int, int k) {
+#pragma unroll
+      for (auto& row : q.at) {
+        T weight = row[k + kBelow];
+#pragma unroll
+        for (int j = 0; j < kColSlots; ++j) {
+          if (j > k + kBelow) weight = fma(row[j], vectors(j, k), weight);
+        }
+        weight = -weight * tau[k];
+        row[k + kBelow] = row[k + kBelow] + weight;
+#pragma unroll
+        for (int j = 0; j < kColSlots; ++j) {
+          if (j > k + kBelow) row[j] = fma(weight, conj(vectors(j, k)), row[j]);
+        }
+      }
+    });
+  }
 };
 
 }  // namespace jaxlinalg::cuda::householder

@@ -106,6 +106,14 @@ struct QlIteration {
       }
     }
   }
+
+  // The same for entry j alone, which is `value`.
+  JAXLINALG_INLINE int rank_of(int j, R value) const {
+    int before = 0;
+#pragma unroll
+    for (int i = 0; i < kSize; ++i) before += i < j ? !(value < d[i]) : d[i] < value;
+    return before;
+  }
 };
 
 }  // namespace jaxlinalg::cuda::tridiagonal
