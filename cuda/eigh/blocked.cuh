@@ -79,7 +79,8 @@ class BlockedEigh {
  private:
   // The exponent of the largest entry, once scaled.
   static int target(int n) {
-    if constexpr (std::is_same_v<Reducer, HalfReduction>) return HalfPanels::largest_exponent(n);
+    if constexpr (std::is_same_v<Reducer, HalfReduction<float>>)
+      return HalfPanels::largest_exponent(n);
     return Exponent<Real<T>>::kBias / 3 - 26;  // Leaves room for the reduction's cubes.
   }
 

@@ -78,7 +78,7 @@ inline bool fast_and_many(const Eigh& p, const Device& device) {
 
 template <class T>
 constexpr Route<Eigh> half_route() {
-  return occasional_route<T, HalfReduction, kHalf, may_round>().when(fast_and_many);
+  return occasional_route<T, HalfReduction<T>, kHalf, may_round>().when(fast_and_many);
 }
 
 // ql_route<T, size, lanes, blocks> and resident_route<T, size, row lanes, column groups, blocks>
