@@ -30,6 +30,7 @@ struct QlSlot {
         if (Team::member() == 0) tridiagonal.diagonal[ranks[j]] = result(ql.d[j]);
       }
     } else {
+      // The reduction's arrays are free by now.
       R* const values = tridiagonal.off_diagonal;
       int* const found = reinterpret_cast<int*>(tridiagonal.product);
 #pragma unroll

@@ -61,7 +61,7 @@ class Epilogue {
   JAXLINALG_INLINE void finish(const ResultRows& r, const Sums& sums, float alpha,
                                bool accumulate) {
     if (!r.in_packs) {
-      for_each_pack(sums, [](const Pack<float>& x, Pack<float>& staged, int, int) { staged = x; });
+      for_each_pack(sums, [](const Pack<float>& x, Pack<float>& staged) { staged = x; });
       sync_warp();
       finish_by_entries(r, alpha, accumulate);
     } else if (accumulate) {
@@ -84,7 +84,7 @@ class Epilogue {
     return packs_[row][pack ^ (row >> kLeftAcross & 1) * 4];
   }
 
-  // Calls visit(sums, their place here, row, i) for the lane's pack in columns 16i to 16i + 15.
+  // Calls visit(sums, their place here) for the lane's packs, row by row.
   template <class Visit>
   JAXLINALG_INLINE void for_each_pack(const Sums& sums, Visit visit) {
 #pragma unroll
@@ -97,7 +97,7 @@ class Epilogue {
         Pack<float> x;
 #pragma unroll
         for (int e = 0; e < 4; ++e) x.at[e] = sums[i / 2 * 4 + e][2 * half + i % 2];
-        visit(x, own[i % 2][i / 2 * 8], row, i);
+        visit(x, own[i % 2][i / 2 * 8]);
       }
     }
   }
@@ -106,7 +106,7 @@ class Epilogue {
   template <bool kAccumulates>
   JAXLINALG_INLINE void finish_by_packs(const ResultRows& r, const Sums& sums, float alpha) {
     Pack<float> results[2 * kPacks], *result = results;
-    for_each_pack(sums, [&](const Pack<float>& x, const Pack<float>& fetched, int, int) {
+    for_each_pack(sums, [&](const Pack<float>& x, const Pack<float>& fetched) {
       *result = kAccumulates ? fetched : Pack<float>{};
 #pragma unroll
       for (int e = 0; e < 4; ++e) result->at[e] = fma(x.at[e], alpha, result->at[e]);
@@ -124,7 +124,8 @@ class Epilogue {
         }
       }
     };
-    r.rows >= kRows&& r.cols == kWideTile ? store(kRows, kWideTile) : store(r.rows, r.cols);
+    if (r.rows < kRows || r.cols < kWideTile) return store(r.rows, r.cols);
+    store(kRows, kWideTile);  // Constants spare the stores their predicates.
   }
 
   // Lanes take adjacent columns, and some rows' loads come ahead of their stores.

@@ -14,7 +14,7 @@ constexpr int kWideTile = 128, kWideStep = kSwizzleBytes / sizeof(float);
 // `cols`, and the diagonal crosses the first row in column `diagonal`.
 struct alignas(4) Cut {
   std::uint8_t rows, cols;
-  std::int16_t diagonal;  // or a nearer one that misses the part as well
+  std::int16_t diagonal;  // clamped, but so that it still misses the part
 };
 
 // kWideTile rows (or columns) of the result by kWideStep terms, which run along the stored rows, or
@@ -81,13 +81,15 @@ struct RawOperand {
     const int col = 4 * own_pack(), diagonal = own_top() + cut.diagonal - col;
     const auto before = [](int end) { return (1u << larger(0, smaller(end, 4))) - 1; };
     const unsigned shaped = before(cut.cols - col), flip = triangle == Triangle::kUpper ? 0 : ~0u;
-    const int ones = triangle == Triangle::kUnitLower ? cut.rows - own_top() : 0;
+    const int rows_with_one = triangle == Triangle::kUnitLower ? cut.rows - own_top() : 0;
 #pragma unroll
     for (int i = 0; i < kOwn; ++i) {
-      const int crossing = diagonal + i * kRowStep, one = i * kRowStep < ones ? crossing : -1;
+      const int crossing = diagonal + i * kRowStep,
+                col_of_one = i * kRowStep < rows_with_one ? crossing : -1;
       const unsigned outside = (before(crossing + (triangle == Triangle::kLower)) ^ flip) & shaped;
 #pragma unroll
-      for (int e = 0; e < 4; ++e) x[i].at[e] = outside >> e & 1 ? float(e == one) : x[i].at[e];
+      for (int e = 0; e < 4; ++e)
+        x[i].at[e] = outside >> e & 1 ? float(e == col_of_one) : x[i].at[e];
     }
   }
 

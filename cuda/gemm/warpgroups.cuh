@@ -52,6 +52,7 @@ class WarpgroupProduct {
     shared.of_splits.init(kWarpgroup, 2 * kWarpgroup);
     sync_block();
     const int warp = warp_index();
+    // The registers come to 128 for each thread. With fewer, the producers are slower.
     if (warp < kWarps) {
       setmaxnreg_dec<64>();
       copy(p, shared);
@@ -67,7 +68,7 @@ class WarpgroupProduct {
  private:
   using Sums = typename Result::Sums;
 
-  JAXLINALG_INLINE static int after(int left_stage) {
+  JAXLINALG_INLINE static int next_left_stage(int left_stage) {
     return left_stage + 1 == kLeftStages ? 0 : left_stage + 1;
   }
 
@@ -88,7 +89,7 @@ class WarpgroupProduct {
           if (threadIdx.x == 0) shared.copied[stage] = step;
           full.arrive_after_copies();
         });
-        left_stage = after(left_stage);
+        left_stage = next_left_stage(left_stage);
       }
     }
     wait_for_copies();
@@ -109,8 +110,8 @@ class WarpgroupProduct {
         shared.left[step.left_stage].trim(p.left.triangle, step.left);
       }
       ring.produce([&](int stage, Mbarrier& full) {
-        copies
-            .release();  // Only now is the place free that the next copy of the left factor takes.
+        // No sooner: the next copy overwrites the left factor that was released just now.
+        copies.release();
         shared.split[stage].store(raw, scale);
         fence_proxy_async_shared();
         full.arrive();
@@ -131,7 +132,8 @@ class WarpgroupProduct {
       int steps = ceil_div<unsigned>(tile.end - tile.begin, kWideStep);
       if (first / 64 * 64 >= tile.rows) {
 #pragma unroll 1
-        for (; steps > 0; --steps, left_stage = after(left_stage)) ring.acquire(), ring.release();
+        for (; steps > 0; --steps, left_stage = next_left_stage(left_stage))
+          ring.acquire(), ring.release();
         continue;
       }
 
@@ -144,7 +146,7 @@ class WarpgroupProduct {
 #pragma unroll
         for (int i = 0; i < kWideStep / 8; ++i)
           left[i] = shared.left[left_stage].fragment(first, 8 * i);
-        left_stage = after(left_stage);
+        left_stage = next_left_stage(left_stage);
 #pragma unroll
         for (int from = 0; from < kWideStep; from += kRun) {
           const bool adds = !begins || from > 0;

@@ -293,7 +293,7 @@ class BlockedQr {
         reduce(block, work_.from(first, far), p_.cols - far, projections_.from(0, far));
       } else if (ahead == LookAhead::kSubtraction) {
         subtract(far, late, held, side);
-        hidden -= 2 * schedule_.bytes_each(first, p_.cols - far);
+        hidden = 0;
       }
       if (q_adjoint.data) reduce(for_q(block), q_adjoint.from(first, 0), p_.rows, q_weights_);
     };

@@ -88,15 +88,15 @@ class Schedule {
     return bytes > hidden(next) ? LookAhead::kSubtraction : LookAhead::kWholeUpdate;
   }
 
-  // With kSubtraction, the first of the columns that the next block's multiprocessors take once
-  // that is factored, so that they end with the others. Those hide twice the bytes of both
-  // products.
+  // With kSubtraction, the first of the columns that the next panel's multiprocessors take when it
+  // is factored: their share of what remains then. A subtraction gets through twice `hidden`.
   std::int64_t late_from(std::int64_t first) const {
     const std::int64_t next = first + kBlock, far = next + width(next), cols = p_.cols - far;
     const double remaining = cols * (1 - 2.0 * hidden(next) / bytes_each(first, cols));
-    const double share = remaining * held(next) / current_device().multiprocessors;
-    const auto blocks = static_cast<std::int64_t>(share / kBlock + 0.25);
-    return blocks < 1 ? p_.cols : far + round_up(cols - blocks * kBlock, kBlock);
+    const auto share =
+        static_cast<std::int64_t>(remaining * held(next) / current_device().multiprocessors);
+    const std::int64_t late = far + round_up(cols - share - kBlock / 4, kBlock);
+    return p_.cols - late < kBlock / 2 ? p_.cols : late;
   }
 
  private:

@@ -28,6 +28,7 @@ constexpr int kWarpgroup = 4 * kWarp;
 constexpr bool kHasWgmma = true;
 
 inline char* aligned_shared_memory() {
+  sync_warp();  // for the shuffle
   return shared_memory() + -reinterpret_cast<std::uintptr_t>(shared_memory()) % kSwizzleAlignment;
 }
 
