@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.families import Draw
 from tests.ops import cases_eigh
-from tests.support.backends import BACKENDS
+from tests.support.backends import run_in_both_orders
 from tests.support.checks import assert_no, assert_same_bits
 from tests.support.faults import plant
 from tests.support.forms import FORMS
@@ -127,8 +127,4 @@ class TestOneMatrixAtATime:
 
 
 def test_both_thread_orders_give_the_same_bits():
-    operands, results = EIGH.random(1, (ODD, ODD), "float32"), []
-    for name in ("emulator", "emulator_reversed"):
-        with BACKENDS[name].activated() as backend:
-            results.append(backend.run(EIGH, *operands))
-    assert_same_bits(*results)
+    run_in_both_orders(EIGH, EIGH.random(1, (ODD, ODD), "float32"))

@@ -1,11 +1,9 @@
 """QR of a few matrices, whose updates and Q run on a second stream beside the next block."""
 
-from dataclasses import replace
-
 import pytest
 
-from tests.support.backends import BACKENDS
-from tests.support.checks import assert_no, assert_same_bits
+from tests.support.backends import run_in_both_orders
+from tests.support.checks import assert_no
 from tests.support.faults import plant
 from tests.support.forms import FORMS
 from tests.support.large import repeated_complaints
@@ -14,12 +12,8 @@ QR = FORMS["qr"]
 
 
 def assert_either_order(form, dtype, shape, **card):
-    operands, results = form.random(1, shape, dtype), []
-    for name in ("emulator", "emulator_reversed"):
-        with replace(BACKENDS[name], **card).activated() as backend:
-            results.append(backend.run(form, *operands))
-    assert_no(form.complaints(operands, results[0]))
-    assert_same_bits(*results, shape)
+    operands = form.random(1, shape, dtype)
+    assert_no(form.complaints(operands, run_in_both_orders(form, operands, **card)))
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.support.backends import BACKENDS, CARDS, SMALL_CARD
-from tests.support.checks import assert_no, assert_same_bits
+from tests.support.backends import BACKENDS, CARDS, SMALL_CARD, run_in_both_orders
+from tests.support.checks import assert_no
 from tests.support.faults import plant
 from tests.support.forms import FORMS
 from tests.support.large import (
@@ -99,11 +99,7 @@ def test_both_thread_orders_give_the_same_bits(dtype):
     # Three columns take a narrow panel on any card.
     narrow = [(rows, 3) for rows, _ in narrow_panel_regimes(dtype, "cpu").values()]
     for shape in [*wide, (300, 3), *narrow]:
-        operands, results = QR.random(1, shape, dtype), []
-        for name in ("emulator", "emulator_reversed"):
-            with BACKENDS[name].activated() as backend:
-                results.append(backend.run(QR, *operands))
-        assert_same_bits(*results, shape)
+        run_in_both_orders(QR, QR.random(1, shape, dtype))
 
 
 def cancelling(shape, dtype):

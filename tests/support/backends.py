@@ -3,7 +3,7 @@
 import contextlib
 import importlib.util
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from jaxlinalg._core import backends
-from tests.support.checks import to_numpy
+from tests.support.checks import assert_same_bits, to_numpy
 from tests.support.shapes import Routes
 
 # The emulator is slow, so it gets about this many entries in a call where others get a full batch.
@@ -157,3 +157,13 @@ BACKENDS = {
 # Those of cuda/common/cards.h that differ in their limits.
 CARDS = {sm: Backend(f"emulator_sm{sm}", emulated=True, capability=sm) for sm in (80, 89, 100, 120)}
 SMALL_CARD = CARDS[89]  # 99 KB of shared memory, and no clusters
+
+
+def run_in_both_orders(form, operands, **card):
+    """The emulator's results, which must have the same bits in either order of the threads."""
+    results = []
+    for name in ("emulator", "emulator_reversed"):
+        with replace(BACKENDS[name], **card).activated() as backend:
+            results.append(backend.run(form, *operands))
+    assert_same_bits(*results, operands[0].shape)
+    return results[0]
